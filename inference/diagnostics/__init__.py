@@ -1,0 +1,1 @@
+"""The cross-check, ArviZ, plots and the report."""

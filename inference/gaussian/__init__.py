@@ -1,0 +1,1 @@
+"""Gaussian algebra on plain arrays."""

@@ -1,0 +1,1 @@
+"""Graph solvers on plain arrays."""
