@@ -1,0 +1,313 @@
+"""A model together with its data, and the sites that they make."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import handlers
+from scipy import sparse
+
+from ppl_models.frames import is_frame
+
+from ..errors import NotConjugateError
+from .arguments import Argument, Key, by_name, clean, label, positional_names
+from .missing import MaskMissing, unwrap
+
+_TRACING = threading.RLock()  # NumPyro keeps one stack of handlers for the whole process
+_TRULY_FLOAT32: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a trace says of one site, without its values."""
+
+    name: str
+    kind: str  # "latent", "observed", "deterministic" or "factor"
+    shape: tuple[int, ...]
+    plates: Mapping[int, str]  # plate names by axis
+    event_dim: int = 0  # of the distribution inside any `to_event`
+    discrete: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A model and its named, cleaned arguments."""
+
+    model: Callable[..., Any]
+    names: tuple[str, ...]  # of the model's positional parameters
+    positional: int  # how many arguments go by position
+    arguments: Mapping[Key, Argument]
+
+    def __reduce__(self) -> tuple:
+        return Call, tuple(getattr(self, f.name) for f in fields(self))
+
+    def run(self) -> Any:
+        """The model on its data, with NaN observations masked: a model without arguments."""
+        named: dict[str, Any] = {}
+        for key, argument in self.arguments.items():
+            # JAX remembers an array's precision by its identity, so each run gets its own view.
+            value = argument.value
+            value = value.view() if isinstance(value, np.ndarray) else value
+            if isinstance(key, str):
+                named[key] = value
+            else:
+                named.setdefault(key[0], {})[key[1]] = value
+        order = [*self.names, *(f"argument {i}" for i in range(len(self.names), self.positional))]
+        args = [named.pop(name) for name in order[: self.positional]]
+        with MaskMissing(self._holds_nan):
+            return self.model(*args, **named)
+
+    def with_values(self, values: Mapping[Key, Any]) -> Call:
+        """The same call with some arguments replaced."""
+        changed = {key: Argument(v, self.arguments[key].columns) for key, v in values.items()}
+        return replace(self, arguments={**self.arguments, **changed})
+
+    def trace(self, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """NumPyro's trace, with unobserved sites at `values` or else at zero. For JAX to trace."""
+
+        def value(site: dict[str, Any]) -> Any:
+            if site["type"] != "sample" or site["is_observed"]:
+                return None
+            if site["name"] in values:
+                return values[site["name"]]
+            shape = site["kwargs"]["sample_shape"] + site["fn"].shape()
+            return jnp.zeros(shape, int if site["fn"].support.is_discrete else float)
+
+        model = handlers.seed(
+            handlers.substitute(self.run, substitute_fn=value), np.zeros(2, np.uint32)
+        )
+        tracer = handlers.trace(model)
+        try:
+            with handlers.block():
+                return tracer.get_trace()
+        except (jax.errors.ConcretizationTypeError, *_CONVERSIONS) as error:
+            seen = [s["name"] for s in tracer.trace.values() if _kind(s) == "latent"]
+            if not seen:
+                raise
+            raise NotConjugateError(
+                f"the model hands a traced value to Python or NumPy ({_user_line(error)}), as an "
+                f"`if` on the latent site {' or '.join(map(repr, seen))} would. No backend can "
+                "trace that: use jnp.where and jax.numpy functions."
+            ) from error
+
+    @cached_property
+    def sites(self) -> dict[str, Site]:
+        """The sample and deterministic sites, in the model's order."""
+        with _TRACING, jax.enable_x64(True):
+            try:
+                sites, narrow = self._discover()
+                if not narrow or self.model in _TRULY_FLOAT32:
+                    return sites
+            except TypeError as error:
+                if "float32" not in str(error):
+                    raise
+            # An array that the model closes over stays float32 while JAX's caches hold it so.
+            jax.clear_caches()
+            sites, narrow = self._discover()
+            if narrow:
+                _TRULY_FLOAT32.add(self.model)
+            return sites
+
+    def named(self, kind: str) -> tuple[str, ...]:
+        """The names of the sites of one kind."""
+        return tuple(name for name, site in self.sites.items() if site.kind == kind)
+
+    @cached_property
+    def observed(self) -> dict[str, np.ndarray]:
+        """The values of the observed sites, with NaN where one is missing or masked."""
+        from .program import evaluate
+
+        def values() -> dict[str, Any]:
+            trace, found = self.trace({}), {}
+            for name in self.named("observed"):
+                base, mask = unwrap(trace[name]["fn"])
+                mask = jnp.reshape(mask, jnp.shape(mask) + (1,) * base.event_dim)
+                value = jnp.broadcast_to(trace[name]["value"], self.sites[name].shape)
+                found[name] = jnp.where(mask, value, np.nan)
+            return found
+
+        with float64(self):
+            return evaluate(values)
+
+    @cached_property
+    def _labels(self) -> tuple[dict[str, list[str]], dict[str, Any]]:
+        from .labels import axis_labels
+
+        return axis_labels(self)
+
+    @property
+    def dims(self) -> dict[str, list[str]]:
+        """A name for every axis of every site."""
+        return self._labels[0]
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        """Labels for the axes that have them."""
+        return self._labels[1]
+
+    def require_finite(self) -> None:
+        """Raise if an argument holds an infinity, or a NaN that is not a missing observation."""
+        for key, argument in self.arguments.items():
+            value = argument.value
+            if sparse.issparse(value):
+                entries = value.tocoo()
+                numbers, places = entries.data, np.column_stack(entries.coords)
+            elif isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim:
+                numbers, places = value, None
+            else:
+                continue
+            bad = ~np.isfinite(numbers)
+            if bad.any() and places is None:
+                bad &= ~self._in_missing_rows(value)
+            if bad.any():
+                at = np.argwhere(bad)[0]
+                place = _place(argument, at if places is None else places[at[0]])
+                raise ValueError(
+                    f"{label(key)} has {numbers[tuple(at)]} at {place}. Drop that row or fill in "
+                    "the value; only an observation may be missing, written as NaN."
+                )
+
+    def require_unchanged(self) -> None:
+        """Raise if an array that was too large to copy has been changed in place."""
+        for key, argument in self.arguments.items():
+            if not argument.unchanged():
+                raise ValueError(
+                    f"{label(key)} was changed in place after the fit. Fit again, or fit on a copy."
+                )
+
+    def _in_missing_rows(self, value: np.ndarray) -> np.ndarray:
+        excused = np.zeros(value.shape, bool)
+        for observed in self.observed.values():
+            gaps = np.isnan(observed)
+            if gaps.size == value.size:
+                excused |= gaps.reshape(value.shape) & np.isnan(value)
+            elif gaps.shape == value.shape[: gaps.ndim] and gaps.ndim:
+                excused[gaps] = True
+        return excused
+
+    def _holds_nan(self, size: int) -> bool:
+        arrays = [a.value for a in self.arguments.values() if isinstance(a.value, np.ndarray)]
+        return any(a.size == size and a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
+
+    def _discover(self) -> tuple[dict[str, Site], bool]:
+        sites = {}
+
+        def look() -> None:
+            for name, message in self.trace({}).items():
+                if message["type"] == "plate" and message["args"][1] not in (
+                    None,
+                    message["args"][0],
+                ):
+                    raise NotConjugateError(
+                        f"plate {name!r} is subsampled, so the density is random. Remove "
+                        "subsample_size: every backend here reads all the rows."
+                    )
+                if kind := _kind(message):
+                    sites[name] = _describe(message, kind)
+
+        try:
+            constants = jax.make_jaxpr(look)().consts
+        except Exception as error:
+            shapes = [f"{label(k)} {a.shape}" for k, a in self.arguments.items() if a.shape]
+            error.add_note(f"The arguments have shapes: {', '.join(shapes) or 'none'}.")
+            raise
+        return sites, any(c.dtype == np.float32 and not isinstance(c, jax.Array) for c in constants)
+
+
+_CONVERSIONS = (jax.errors.TracerArrayConversionError, jax.errors.TracerIntegerConversionError)
+
+
+def prepare(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> Call:
+    """Bind a model to its data.
+
+    A model that can use its DataFrames as they are (`df["x"].values`) gets them so. Any other
+    gets arrays, and the column names become labels.
+    """
+    names = positional_names(model)
+    given = by_name(names, args, kwargs)
+
+    def bound(keep_frames: bool) -> Call:
+        arguments = {k: clean(k, v, keep_frames=keep_frames) for k, v in given.items()}
+        return Call(model, names, len(args), arguments)
+
+    built_in = getattr(getattr(model, "func", model), "__module__", "").startswith("ppl_models.")
+    if built_in or not any(map(is_frame, given.values())):
+        return bound(keep_frames=False)
+    try:
+        call = bound(keep_frames=True)
+        with float64(call):
+            jax.make_jaxpr(lambda: [_value_of(site) for site in call.trace({}).values()])()
+    except Exception:  # whatever the model raises on frames; with arrays it may raise again
+        call = bound(keep_frames=False)
+        call.sites  # noqa: B018
+    return call
+
+
+@contextmanager
+def float64(call: Call) -> Iterator[None]:
+    """The context in which to trace `call.run`: double precision, and one thread at a time."""
+    call.sites  # noqa: B018
+    with _TRACING, jax.enable_x64(True):
+        yield
+
+
+def _value_of(site: dict[str, Any]) -> Any:
+    """A site's parameters and value, which JAX accepts only if they are arrays."""
+    return (site.get("fn"), site["value"]) if _kind(site) else None
+
+
+def _kind(message: dict[str, Any]) -> str | None:
+    if message["type"] == "deterministic":
+        return "deterministic"
+    if message["type"] != "sample":
+        return None
+    if type(unwrap(message["fn"])[0]) is numpyro.distributions.Unit:
+        return "factor"
+    return "observed" if message["is_observed"] else "latent"
+
+
+def _describe(message: dict[str, Any], kind: str) -> Site:
+    shape, fn = jnp.shape(message["value"]), message.get("fn")
+    if kind == "deterministic":
+        batch, event_dim, discrete = len(shape), 0, False
+    else:
+        shape = np.broadcast_shapes(shape, fn.shape()) if kind == "observed" else shape
+        batch, event_dim = len(shape) - fn.event_dim, unwrap(fn)[0].event_dim
+        discrete = kind != "factor" and fn.support.is_discrete
+    plates = {
+        batch + frame.dim: frame.name
+        for frame in message.get("cond_indep_stack", ())
+        if batch + frame.dim >= 0 and shape[batch + frame.dim] == frame.size
+    }
+    return Site(message["name"], kind, tuple(shape), plates, event_dim, discrete)
+
+
+def _place(argument: Argument, at: np.ndarray) -> str:
+    if len(at) > 2:
+        return f"index {tuple(at.tolist())}"
+    row = f"row {at[0]}"
+    if argument.index is not None and str(argument.index[at[0]]) != str(at[0]):
+        row += f" (labelled {argument.index[at[0]]})"
+    if len(at) == 1:
+        return row
+    return f"{row}, column {argument.columns[at[1]] if argument.columns else int(at[1])!r}"
+
+
+def _user_line(error: BaseException) -> str:
+    """The innermost line of a traceback that lies outside the libraries."""
+    libraries = tuple(str(Path(m.__path__[0])) for m in (jax, numpyro, np))
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [f for f in frames if not f.filename.startswith(libraries)][-1]
+    return f"{Path(frame.filename).name}:{frame.lineno}"
