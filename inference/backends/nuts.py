@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +21,14 @@ from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, uncons
 from tqdm.auto import tqdm
 
 from ..diagnostics.convergence import by_parameter, r_hat
+from ..reading.call import float64, prepare
+from ..reading.program import evaluate
+from ..results.posterior import Posterior
+from ..results.replay import Draws, compile_with_data, require_room, size_of
+from ..results.sampled import Sampled
 from ..results.solution import Chains
 
-if TYPE_CHECKING:
-    from ..results.posterior import Posterior
-
-Draws = Mapping[str, np.ndarray]
-
 STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
-MAX_VALUES = 250_000_000  # in an array of draws: 2 GB
 MAX_DENSE = 500  # parameters, for a dense preconditioner
 
 
@@ -47,17 +46,15 @@ def nuts(
     `draws` counts each chain's draws after 1,000 of warm-up. By default a progress bar appears
     once the run has taken five seconds.
     """
-    from ..reading.call import float64, prepare
-    from ..results.posterior import Posterior
-    from ..results.sampled import Sampled
-
     call = prepare(model, args, kwargs)
+    require_run(draws, chains, size_of(call, call.named("latent")))
     with float64(call):
-        try:
-            found = run_nuts(call.run, seed=seed, draws=draws, chains=chains, progress=progress)
-        except NoStartError:
-            call.require_finite()
-            raise
+        sampler = Sampler(call.run)
+    try:
+        found = sampler.run(seed, draws, chains, progress=progress)
+    except NoStartError:
+        call.require_finite()
+        raise
     warn_if_unmixed(found)
     return Posterior(Sampled(call, found), call, "nuts")
 
@@ -107,7 +104,8 @@ class Sampler:
             self._size = sum(int(np.prod(shape)) for shape in self._shapes.values())
             self._near = None if near is None else self._unconstrain(near)
         self._centre, self._factor = _whitening(self._near, self._size)
-        self._start, self._advance = jax.jit(self._first_state), jax.jit(self._stride)
+        self._start = compile_with_data(self._first_state, np.zeros(self._size), 0)
+        self._advance = compile_with_data(self._stride, self._start(np.zeros(self._size), 0), 0.8)
 
     def run(
         self,
@@ -120,25 +118,23 @@ class Sampler:
         progress: bool | None = None,
     ) -> Chains:
         """Warm up and sample. `init` holds every latent site's start, of shape (chains, ...)."""
-        require_room(draws, chains, self._values)
+        require_run(draws, chains, self._values)
         total = -(-(self._warmup + draws) // STRIDE) * STRIDE
         generators = np.random.default_rng(seed).spawn(chains)
         stopped = Event()
         with jax.enable_x64(True):
             starts = [None] * chains if init is None else self._unconstrain(init)
             states = [self._begin(*pair) for pair in zip(generators, starts, strict=True)]
-            advance = self._advance.lower(states[0], accept).compile()
 
         def chain(state: Any) -> Any:
             kept = []
-            with jax.enable_x64(True):
-                for done in range(0, total, STRIDE):
-                    if stopped.is_set():
-                        return None
-                    state, output = advance(state, accept)
-                    rows = slice(max(self._warmup - done, 0), self._warmup + draws - done)
-                    kept.append(jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows], output))
-                    bar.update(STRIDE)
+            for done in range(0, total, STRIDE):
+                if stopped.is_set():
+                    return None
+                state, output = self._advance(state, float(accept))
+                rows = slice(max(self._warmup - done, 0), self._warmup + draws - done)
+                kept.append(jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows].copy(), output))
+                bar.update(STRIDE)
             return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
 
         delay = 0 if progress else 5
@@ -162,12 +158,12 @@ class Sampler:
                 position = (1 + 0.5**attempt) * self._whiten(generator.choice(self._near))
             else:
                 position = generator.uniform(-2, 2, self._size)
-            state = self._start(position, generator.integers(2**31))
+            state = self._start(position, int(generator.integers(2**31)))
             if np.isfinite(state.potential_energy) and np.isfinite(state.z_grad).all():
                 return state
         raise NoStartError(
             "the model's log density or its gradient is not finite at any starting point. Look "
-            "for an observation outside its distribution's support, or a scale that is not positive."
+            "for an observation outside its distribution's support, or a scale of zero or less."
         )
 
     def _whiten(self, free: np.ndarray) -> np.ndarray:
@@ -181,7 +177,7 @@ class Sampler:
             return jnp.concatenate([jnp.ravel(free[site]) for site in self._shapes])
 
         given = {site: np.array(values[site], dtype=np.float64) for site in self._shapes}
-        return np.asarray(jax.jit(jax.vmap(one))(given))
+        return evaluate(jax.vmap(one), given)
 
     def _free(self, position: jax.Array) -> dict[str, jax.Array]:
         step = self._factor * position if self._factor.ndim == 1 else self._factor @ position
@@ -223,17 +219,12 @@ class Sampler:
         return jax.lax.scan(transition, state, length=STRIDE)
 
 
-def require_room(draws: int, chains: int, size: int) -> None:
+def require_run(draws: int, chains: int, size: int) -> None:
     """Refuse a run that makes no sense, or whose draws would not fit in memory."""
     for name, count in [("draws", draws), ("chains", chains)]:
         if not isinstance(count, Integral) or count < 1:
             raise ValueError(f"{name} is {count!r}; give a positive integer")
-    if draws * chains * size > MAX_VALUES:
-        raise ValueError(
-            f"{chains} chains of {draws:,} draws of {size:,} values would take "
-            f"{draws * chains * size * 8e-9:.1f} GB, and the limit is {MAX_VALUES * 8e-9:.0f} GB. "
-            "Ask for fewer draws, or use a part of the data."
-        )
+    require_room(draws * chains, size, "Ask for fewer draws, or use a part of the data.")
 
 
 def warn_if_unmixed(chains: Chains) -> None:
@@ -283,6 +274,7 @@ def _whitening(free: np.ndarray | None, size: int) -> tuple[np.ndarray, np.ndarr
     """The centre and a square root of the covariance, or of its diagonal, of rough draws."""
     if free is None:
         return np.zeros(size), np.ones(size)
+    free = free[np.isfinite(free).all(1)]  # a draw on the edge of its support has no place here
     centre, scale = free.mean(0), free.std(0)
     scale = np.where(scale > 0, scale, 1.0)
     if size > min(MAX_DENSE, len(free) // 4):

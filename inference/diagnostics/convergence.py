@@ -52,7 +52,7 @@ def r_hat(x: np.ndarray) -> np.ndarray:
 def diagnose(x: np.ndarray) -> dict[str, np.ndarray]:
     """The diagnostic columns of ArviZ's summary."""
     flat = x.reshape(len(x), -1)
-    low, high = np.quantile(flat, [0.05, 0.95], axis=1)[..., None, None]
+    low, high = np.quantile(flat, [0.11, 0.89], axis=1)[..., None, None]  # as in ArviZ's summary
     half = x.shape[-1] // 2
     even = np.concatenate([x[..., :half], x[..., -half:]], axis=-1)
     scores = _normal_scores(even)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +19,9 @@ from .convergence import MIN_ESS, by_parameter, ess
 
 if TYPE_CHECKING:
     import pandas as pd
+    from xarray import DataTree
 
+    from ..reading.call import Call
     from ..results.solution import Chains
 
 Verdict = Literal["agree", "disagree", "inconclusive"]
@@ -29,6 +31,7 @@ BATCHES = 40
 BLOCK = 128  # parameters whose joint distribution is compared
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 MARGIN = 2.5  # standard errors by which an estimate must clear its tolerance
+GROSS = 5.0  # tolerances by which a difference is too large to blame on divergences
 CLIP = 4.0  # robust standard deviations at which heavy tails are cut, on both sides alike
 
 
@@ -40,7 +43,17 @@ class Check:
     reason: str
     table: pd.DataFrame
     result: Any = None  # the Posterior or GraphFit that was checked
-    chains: Chains | None = field(default=None)  # the draws it was checked against
+    chains: Chains | None = None  # the draws it was checked against
+    call: Call | None = None  # the model and data that they come from
+
+    def to_arviz(self, **options: Any) -> DataTree:
+        """The chains of a posterior's check, with the options of `Posterior.to_arviz`."""
+        from ..results.sampled import Sampled
+        from .datatree import build_tree
+
+        if self.chains is None or self.call is None:
+            raise ValueError("only the check of a Posterior keeps its chains")
+        return build_tree(Sampled(self.call, self.chains), self.call, "nuts", **options)
 
     def __repr__(self) -> str:
         return f"Check: {self.verdict}. {self.reason}"
@@ -141,7 +154,11 @@ def _decide(
 
     kinds = [kind for kind in _KINDS if kind in found]
     shares = {kind: np.abs(found[kind].gap) / _KINDS[kind].tolerance for kind in kinds}
-    worst = max(kinds, key=lambda kind: np.nan_to_num(shares[kind]).max())
+    peaks = {kind: np.nan_to_num(shares[kind]).max() for kind in kinds}
+    # Whitening spreads one parameter's fault over others, so a marginal fault is named first.
+    worst = max(
+        [kind for kind in ("mean", "sd") if peaks[kind] > 1] or kinds, key=peaks.__getitem__
+    )
     largest = f"Largest discrepancy: {describe(worst, shares[worst])}."
     if obstacle:
         return "inconclusive", f"{obstacle} {largest}"
@@ -156,7 +173,7 @@ def _decide(
         level = FALSE_ALARMS / len(tests) / tests[_KINDS[kind].family]
         if np.any(2 * special.stdtr(gaps.freedom[large], -t[large]) < level):
             finding = f"In the chains {describe(kind, t)}"
-            if divergences:
+            if divergences and max(peaks.values()) < GROSS:
                 doubt = f"but {divergences} transitions diverged, so the fault may be the sampler's"
                 return "inconclusive", f"{finding}, {doubt}."
             return "disagree", f"{finding}, which is more than Monte Carlo error explains."
@@ -192,7 +209,7 @@ def _obstacle(draws: np.ndarray, reference: np.ndarray, table: pd.DataFrame) -> 
 
 def _fingerprints(draws: np.ndarray) -> np.ndarray:
     """One number for each run of four draws in which a chain moved."""
-    x = draws.sum(-1, dtype=np.float64)
+    x = draws @ np.sqrt(np.arange(2, 2 + draws.shape[-1]))
     return (x[:, :-3] + np.e * x[:, 1:-2] + np.pi * x[:, 2:-1] + np.euler_gamma * x[:, 3:])[
         x[:, :-3] != x[:, 1:-2]
     ]
@@ -261,12 +278,17 @@ def _joint_gaps(
     # Draws look too round under a whitening made from themselves, so some are set aside for it.
     held = reference.shape[-1] // 5
     training, reference = reference[..., :held], reference[..., held:]
-    centre, scale = training.mean((1, 2)), training.std((1, 2))
-    flat = np.nan_to_num(_standardise(training, centre, scale)).reshape(len(index), -1)
-    variances, axes = np.linalg.eigh(flat @ flat.T / flat.shape[1])
+    points = training.reshape(len(index), -1)
+    cuts = np.quantile(points, LEVELS, axis=1)
+    scale = _robust_scale(cuts, reference)
+    # Far draws get less weight, or a heavy tail would decide the whitening alone.
+    weights = 1 / np.maximum(1, np.abs((points.T - cuts[2]) / scale).max(1) / CLIP) ** 2
+    centre = np.average(points, 1, weights)
+    flat = _standardise(training, centre, scale).reshape(len(index), -1)
+    variances, axes = np.linalg.eigh(flat * weights @ flat.T / weights.sum())
     # A constraint, such as a sum of zero, holds only to the precision of the draws.
     noise = 1e-12 + (100 * rounding * np.max(1 + np.abs(centre) / scale)) ** 2
-    whitening = (axes / np.sqrt(np.abs(variances) + np.nan_to_num(noise))) @ axes.T
+    whitening = (axes / np.sqrt(np.abs(variances) + noise)) @ axes.T
     white = whitening @ flat
     middle = np.median(white, axis=1)
     width = _robust_scale(np.quantile(white, LEVELS, axis=1), white[:, None])

@@ -1,0 +1,167 @@
+"""Check a result against NUTS on the user's own model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpyro.infer import MCMC
+
+from ..backends.nuts import Sampler, require_run
+from ..reading.call import Call, float64
+from ..results.graph_fit import GraphFit
+from ..results.posterior import Posterior
+from ..results.replay import MAX_VALUES, Draws, require_room, size_of
+from ..results.solution import Chains, Solution
+from .convergence import MIN_ESS
+from .labels import entry_labels
+from .verdict import Check, judge
+
+DRAWS = 1000
+WARMUP = 500  # enough, because the sampler starts whitened
+
+
+def cross_check(
+    result: Posterior | GraphFit,
+    samples: Any = None,
+    *,
+    seed: int = 0,
+    draws: int | None = None,
+    chains: int = 4,
+    progress: bool | None = None,
+    args: tuple = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Check:
+    """Test whether NUTS on the untouched model agrees with a result.
+
+    `samples` is an `MCMC`, a DataTree or a dict of (chain, draw, ...) arrays to use in place of a
+    new run. Without `draws`, chains have 1,000 draws, and more if that is inconclusive. A streamed
+    posterior needs all its rows again, as the model's `args` and `kwargs`.
+    """
+    if isinstance(result, GraphFit):
+        from .graph_check import check_graph
+
+        draws = DRAWS if draws is None else draws
+        return check_graph(
+            result, samples, seed=seed, draws=draws, chains=chains, progress=progress
+        )
+    if not isinstance(result, Posterior):
+        raise TypeError(
+            f"result is a {type(result).__name__}; pass what exact, fit, nuts or learn_graph "
+            "returned, and your own MCMC as the second argument"
+        )
+    solution, size = result.solution, size_of(result._call, result.solution.latent)
+    needs_rows = samples is None or args or kwargs
+    call = result.fitted_call(*args, **(kwargs or {})) if needs_rows else result._call
+    if samples is None:
+        require_run(DRAWS if draws is None else draws, chains, size)
+    else:
+        samples = read_samples(samples, {site: call.sites[site].shape for site in solution.latent})
+    reference = _reference(solution, size, seed)
+    joined, labels = join(reference, solution.latent), entry_labels(call, solution.latent)
+    exact = {}
+    if solution.chains is None:
+        for name, values in [("mean", result.mean), ("sd", result.std)]:
+            exact[name] = np.concatenate([np.ravel(values[site]) for site in solution.latent])
+
+    def check(found: Chains) -> Check:
+        diverged = int(np.sum(found.stats.get("diverging", 0)))
+        verdict = judge(
+            join(found.draws, solution.latent), joined, labels, divergences=diverged, **exact
+        )
+        return replace(verdict, result=result, chains=found, call=call if needs_rows else None)
+
+    if samples is not None:
+        return check(samples)
+    return _sample_and_check(call, reference, check, seed, draws, chains, progress)
+
+
+def _sample_and_check(
+    call: Call,
+    reference: Draws,
+    check: Any,
+    seed: int,
+    draws: int | None,
+    chains: int,
+    progress: bool | None,
+) -> Check:
+    near = {site: np.concatenate(x[:, :: -(-x.shape[1] // 1000)]) for site, x in reference.items()}
+    with float64(call):
+        sampler = Sampler(call.run, warmup=WARMUP, near=near)
+    # These seeds are not the ones that a backend uses for the same `seed`.
+    seeds = np.random.default_rng([seed, 1]).integers(2**31, size=3)
+    found = sampler.run(seeds[0], draws or DRAWS, chains, progress=progress)
+    outcome = check(found)
+    for attempt, accept in [(1, 0.95), (2, 0.99)] if draws is None else []:
+        longer, table = DRAWS * 4**attempt, outcome.table
+        hopeless = table["result_ess"].min() < MIN_ESS or (
+            attempt > 1
+            and (table["ess"].min() < MIN_ESS / 4 or found.stats["n_steps"].mean() > 100)
+        )
+        if (
+            outcome.verdict != "inconclusive"
+            or hopeless
+            or longer * chains * len(table) > MAX_VALUES
+        ):
+            break
+        accept = accept if found.stats["diverging"].any() else 0.8
+        found = sampler.run(seeds[attempt], longer, chains, accept=accept, progress=progress)
+        outcome = check(found)
+    return outcome
+
+
+def _reference(solution: Solution, size: int, seed: int) -> Draws:
+    """The result's own draws, as chains."""
+    if solution.chains is not None:
+        return {site: solution.chains.draws[site] for site in solution.latent}
+    n = int(np.clip(5_000_000 // size, 1500, 5000))
+    require_room(4 * n, size, "Check the model on a part of the data.")
+    own_seed = int(np.random.default_rng([seed, 2]).integers(2**31))
+    return {k: x.reshape(4, n, *x.shape[1:]) for k, x in solution.sample(4 * n, own_seed).items()}
+
+
+def join(draws: Draws, sites: tuple[str, ...]) -> np.ndarray:
+    """The sites side by side, as (chain, draw, parameter)."""
+    return np.concatenate([draws[site].reshape(*draws[site].shape[:2], -1) for site in sites], -1)
+
+
+def read_samples(samples: Any, shapes: Mapping[str, tuple[int, ...]]) -> Chains:
+    """A user's MCMC, DataTree or dict as chains of the sites that have the given shapes."""
+    stats: Mapping[str, Any] = {}
+    if isinstance(samples, MCMC):
+        extra = samples.get_extra_fields(group_by_chain=True)
+        stats = {name: extra[name] for name in ["diverging"] if name in extra}
+        samples = samples.get_samples(group_by_chain=True)
+    elif hasattr(samples, "posterior"):
+        from .datatree import tree_name
+
+        if hasattr(samples, "sample_stats") and "diverging" in samples.sample_stats:
+            stats = {"diverging": samples.sample_stats["diverging"].transpose("chain", "draw")}
+        stored = samples.posterior.data_vars
+        samples = {
+            site: stored[tree_name(site)].transpose("chain", "draw", ...)
+            for site in shapes
+            if tree_name(site) in stored
+        }
+    elif not isinstance(samples, Mapping):
+        raise TypeError(
+            f"samples is a {type(samples).__name__}; pass an MCMC, a DataTree, or a dict of arrays "
+            "of shape (chain, draw, ...)"
+        )
+    found: dict[str, np.ndarray] = {}
+    for site, shape in shapes.items():
+        if site not in samples:
+            raise ValueError(f"samples has no site {site!r}; it needs all of {list(shapes)}")
+        values = found[site] = np.array(samples[site])
+        leading = next(iter(found.values())).shape[:2]
+        if values.ndim != len(shape) + 2 or values.shape != leading + shape or 0 in leading:
+            raise ValueError(
+                f"samples[{site!r}] has shape {values.shape}, and needs (chain, draw) + {shape} "
+                "with the same draws for every site. Use get_samples(group_by_chain=True)."
+            )
+        if not np.isfinite(values).all():
+            chain, draw = np.argwhere(~np.isfinite(values))[0, :2]
+            raise ValueError(f"samples[{site!r}] is not finite in chain {chain}, draw {draw}")
+    return Chains(found, {name: np.asarray(x) for name, x in stats.items()})

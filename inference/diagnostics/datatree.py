@@ -1,0 +1,173 @@
+"""A posterior as a labelled DataTree in ArviZ's schema.
+
+The tree is built with xarray directly: ArviZ's `from_dict` drops a site named like a dimension.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import xarray as xr
+from numpyro.distributions import ImproperUniform
+
+from ..backends.nuts import require_run
+from ..reading.call import Call, float64
+from ..reading.missing import unwrap
+from ..results import replay
+from ..results.solution import Solution
+from .labels import axis_labels
+from .summary import chosen_sites
+
+if TYPE_CHECKING:
+    from ..results.posterior import Posterior
+
+LARGE_GROUP = 25_000_000  # values, above which a group is made only on request: 200 MB
+PRIOR_DRAWS = 500
+SAMPLE_DIMS = ["chain", "draw"]
+
+
+def to_arviz(post: Posterior, **options: Any) -> xr.DataTree:
+    return build_tree(post.solution, post._call, post.method, rows=holds_rows(post), **options)
+
+
+def holds_rows(post: Posterior) -> bool:
+    """False for a streamed posterior, which has let its data go."""
+    try:
+        return post.call is not None
+    except ValueError:
+        return False
+
+
+def build_tree(
+    solution: Solution,
+    call: Call,
+    method: str,
+    *,
+    rows: bool = True,
+    sites: str | Sequence[str] | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    prior: bool = True,
+    predictive: bool | None = None,
+    log_likelihood: bool | None = None,
+) -> xr.DataTree:
+    """The groups of a posterior. `draws` and `chains` apply to closed forms only.
+
+    `predictive` and `log_likelihood` are included by default unless they would exceed 200 MB.
+    """
+    sites = chosen_sites(solution, call, sites)
+    if solution.chains is None:
+        require_run(draws, chains, replay.size_of(call, solution.latent))
+        shape, latent = (chains, draws), solution.sample(chains * draws, seed)
+    else:
+        shape = solution.chains.draws[solution.latent[0]].shape[:2]
+        stored = {site: solution.chains.draws[site] for site in solution.latent}
+        latent = {site: np.concatenate(x) for site, x in stored.items()}
+    count = shape[0] * shape[1]
+    observed = [k for k in call.named("observed") if replay.present(call, k).any()] if rows else []
+    if not rows and (predictive or log_likelihood):
+        raise ValueError("this posterior no longer holds its rows, which the pointwise groups need")
+    fits = count * replay.size_of(call, observed) <= LARGE_GROUP
+    if not fits and None in (predictive, log_likelihood):
+        warnings.warn(
+            "the predictive and log-likelihood groups would exceed 200 MB each, and are left out. "
+            "Pass predictive= and log_likelihood= to choose; .loo() does not need them.",
+            stacklevel=4,
+        )
+    predictive = bool(observed) and (fits if predictive is None else predictive)
+    log_likelihood = bool(observed) and (fits if log_likelihood is None else log_likelihood)
+    if predictive or log_likelihood:
+        replay.require_room(
+            count, replay.size_of(call, observed), "Leave the pointwise groups out."
+        )
+
+    values = latent | replay.replay(call, latent, [site for site in sites if site not in latent])
+    groups = {"posterior": _group(call, {site: values[site] for site in sites}, shape)}
+    if solution.chains is not None and solution.chains.stats:
+        stats = {name: (SAMPLE_DIMS, x.copy()) for name, x in solution.chains.stats.items()}
+        groups["sample_stats"] = xr.Dataset(stats, _sample_coords(shape))
+    if observed:
+        groups["observed_data"] = _group(
+            call, {k: np.array(call.observed[k]) for k in observed}, ()
+        )
+    if predictive:
+        groups["posterior_predictive"] = _group(
+            call, replay.simulate(call, latent, seed, observed), shape
+        )
+    if log_likelihood:
+        runner = replay.Replayer(
+            call, latent, lambda trace, _: {k: replay.log_likelihood(trace[k]) for k in observed}
+        )
+        groups["log_likelihood"] = _group(call, runner.gather(0), shape, counts=False)
+    if prior and _has_proper_prior(call):
+        wanted = [*sites, *observed] if predictive else sites
+        drawn = replay.simulate(call, {}, seed + 1, wanted, PRIOR_DRAWS)
+        groups["prior"] = _group(call, {k: drawn[k] for k in sites}, (1, PRIOR_DRAWS))
+        if predictive:
+            groups["prior_predictive"] = _group(
+                call, {k: drawn[k] for k in observed}, (1, PRIOR_DRAWS)
+            )
+    groups["posterior"].attrs = {
+        "inference_library": "numpyro-exact",
+        "inference_library_version": version("numpyro-exact"),
+        "method": method,
+        **({} if solution.log_evidence is None else {"log_evidence": float(solution.log_evidence)}),
+    }
+    return xr.DataTree.from_dict(groups)
+
+
+def tree_name(name: str) -> str:
+    """A site's name in a tree, which reserves the slash and the names of the sample dimensions."""
+    return f"{name}_" if name in SAMPLE_DIMS else name.replace("/", "∕")
+
+
+def _sample_coords(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    return {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, shape, strict=False)}
+
+
+def _group(
+    call: Call, values: Mapping[str, np.ndarray], shape: tuple[int, ...], counts: bool = True
+) -> xr.Dataset:
+    """Label arrays whose first axis, if `shape` is not empty, holds that many draws."""
+    taken = {*map(tree_name, call.sites), *SAMPLE_DIMS}
+    variables, coords = {}, _sample_coords(shape)
+    for site, x in values.items():
+        x = x.reshape(*shape, *x.shape[bool(shape) :])
+        axes = list(zip(call.dims[site], axis_labels(call, site), strict=True))
+        kept = replay.present(call, site) if call.sites[site].kind == "observed" else np.True_
+        if not kept.all():  # ArviZ takes no missing observation, so the others are strung out
+            x = x[(slice(None),) * len(shape) + (kept,)]
+            labels = axes[0][1][kept] if kept.ndim == 1 else np.flatnonzero(kept)
+            axes[: kept.ndim] = [(f"{site}_present", labels)]
+        if counts and call.sites[site].discrete:
+            x = x.astype(int)
+        dims = SAMPLE_DIMS[: len(shape)]
+        for dim, labels in axes[: x.ndim - len(shape)]:
+            dim = dim.replace("/", "∕")
+            while dim in taken or dim in dims or len(coords.get(dim, labels)) != len(labels):
+                dim += "_dim"
+            dims.append(dim)
+            coords[dim] = labels.astype(str) if labels.dtype == object else labels
+        variables[tree_name(site)] = dims, x
+    return xr.Dataset(variables, coords)
+
+
+def _has_proper_prior(call: Call) -> bool:
+    """Whether running the model forwards draws from its prior."""
+    flat = []
+
+    def look() -> None:
+        trace = call.trace({})
+        for site in call.named("latent"):
+            base, mask = unwrap(trace[site]["fn"])
+            flat.append(isinstance(base, ImproperUniform) or mask is False)
+
+    with float64(call):
+        jax.eval_shape(look)
+    return not any(flat) and not call.named("factor")

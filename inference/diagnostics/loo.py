@@ -1,0 +1,55 @@
+"""Leave-one-out cross-validation in ArviZ's form."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xarray import DataArray
+
+from ..reading.call import Call
+from ..results.sampled import loo_draws
+from ..results.solution import LeaveOneOut, Solution
+from .arviz_versions import loo_result
+
+if TYPE_CHECKING:
+    from ..results.posterior import Posterior
+
+MAX_K = 0.7
+
+
+def loo(post: Posterior, call: Call) -> Any:
+    """ArviZ's `ELPDData`, with two more pointwise fields: `pit` and, if exact, `leverage`."""
+    return as_elpd_data(post.solution.leave_one_out(call), post.solution)
+
+
+def standard_error(terms: np.ndarray) -> float:
+    """Of a sum over observations."""
+    return float(np.sqrt(len(terms) * terms.var(ddof=1))) if len(terms) > 1 else np.nan
+
+
+def as_elpd_data(values: LeaveOneOut, solution: Solution) -> Any:
+    coords = {"site": ("observation", values.site), "position": ("observation", values.position)}
+
+    def labelled(x: np.ndarray | None) -> DataArray | None:
+        return None if x is None else DataArray(x, coords, "observation")
+
+    count, draws = len(values.elpd), np.inf
+    if solution.chains is not None:
+        total = np.prod(solution.chains.draws[solution.latent[0]].shape[:2])
+        draws = len(loo_draws(total, count))
+    good_k = min(1 - 1 / np.log10(draws), MAX_K)
+    result = loo_result(
+        elpd=float(values.elpd.sum()),
+        se=standard_error(values.elpd),
+        p=float((values.lpd - values.elpd).sum()),
+        n_samples=draws,
+        n_data_points=count,
+        scale="log",
+        warning=values.pareto_k is not None and bool(np.any(values.pareto_k > good_k)),
+        good_k=good_k,
+        elpd_i=labelled(values.elpd),
+        pareto_k=labelled(values.pareto_k),
+    )
+    result.pit, result.leverage = labelled(values.pit), labelled(values.leverage)
+    return result

@@ -1,0 +1,150 @@
+"""The summary table of a posterior, and its short forms for a terminal and a notebook."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ..reading.call import Call
+from ..results.replay import replay, size_of
+from ..results.solution import Solution
+from .convergence import by_parameter, diagnose
+from .labels import entry_labels
+
+if TYPE_CHECKING:
+    from ..results.posterior import Posterior
+
+LARGE_SITE = 5000  # entries, above which a deterministic site is left out unless it is named
+BLOCK = 32  # parameters at a time, which keeps the arrays in cache
+PREVIEW = 12  # entries of a site in the short forms
+
+
+def summary(
+    post: Posterior, sites: str | Sequence[str] | None = None, prob: float = 0.89
+) -> pd.DataFrame:
+    """One row an entry: mean, sd, central interval and, for draws, ArviZ's diagnostics."""
+    if not 0 < prob < 1:
+        raise ValueError(f"prob is {prob!r}; give a probability between 0 and 1, such as 0.9")
+    sites = chosen_sites(post.solution, post._call, sites)
+    parts = [_rows(post, site, prob) for site in sites if size_of(post._call, [site])]
+    return pd.concat(parts).set_axis(entry_labels(post._call, sites))
+
+
+def chosen_sites(solution: Solution, call: Call, sites: str | Sequence[str] | None) -> list[str]:
+    """The named sites; by default all but the large deterministic ones."""
+    if sites is None:
+        small = [site for site in solution.deterministic if size_of(call, [site]) <= LARGE_SITE]
+        return [*solution.latent, *small]
+    sites = [sites] if isinstance(sites, str) else list(sites)
+    known = [*solution.latent, *solution.deterministic]
+    if not sites or not set(sites) <= set(known):
+        raise ValueError(f"sites is {sites}; choose one or more of {known}")
+    return sites
+
+
+def site_chains(solution: Solution, call: Call, site: str) -> np.ndarray:
+    """A site's draws as (chain, draw, ...); for a closed form, independent ones."""
+    if solution.chains is None:
+        draws, shape = solution.sample(4000, 0), (4, 1000)
+    elif site in solution.chains.draws:
+        return solution.chains.draws[site]
+    else:
+        shape = solution.chains.draws[solution.latent[0]].shape[:2]
+        stored = {name: solution.chains.draws[name] for name in solution.latent}
+        draws = {name: x.reshape(prod(shape), *x.shape[2:]) for name, x in stored.items()}
+    values = draws[site] if site in draws else replay(call, draws, [site])[site]
+    return values.reshape(*shape, *values.shape[1:])
+
+
+def _rows(post: Posterior, site: str, prob: float, first: int | None = None) -> pd.DataFrame:
+    """A site's part of the table, or the first rows of that."""
+    solution, levels = post.solution, np.array([1 - prob, 1 + prob]) / 2
+    names = ["mean", "sd", f"eti{100 * prob:g}_lb", f"eti{100 * prob:g}_ub"]
+    marginal = solution.marginal(site)
+    if marginal is not None:
+        # SciPy has no quantiles for an entry of zero variance.
+        ends = [np.where(post.std[site] == 0, post.mean[site], marginal.ppf(q)) for q in levels]
+        columns = [np.ravel(x)[:first] for x in (post.mean[site], post.std[site], *ends)]
+        return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+    values = site_chains(solution, post._call, site)
+    values = values.reshape(*values.shape[:2], -1)[..., :first]
+
+    def block(start: int) -> pd.DataFrame:
+        x = by_parameter(values[..., start : start + BLOCK])
+        flat = np.sort(x.reshape(len(x), -1))
+        columns = [flat.mean(1), flat.std(1, ddof=1), *np.quantile(flat, levels, axis=1)]
+        diagnostics = {} if solution.chains is None else diagnose(x)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)) | diagnostics)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        table = pd.concat(pool.map(block, range(0, values.shape[-1], BLOCK)))
+    if solution.chains is None:
+        table["mean"], table["sd"] = (np.ravel(x[site])[:first] for x in (post.mean, post.std))
+    return table
+
+
+def preview(post: Posterior) -> tuple[str, pd.DataFrame, str]:
+    """A heading, the first rows of each latent site as text, and what they leave out."""
+    call, chains = post._call, post.solution.chains
+    heading = f"Posterior by {post.method}"
+    if post.log_evidence is not None:
+        error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
+        heading += f", log evidence {post.log_evidence:,.2f}{error}"
+    if chains is not None and np.any(chains.stats.get("diverging", False)):
+        heading += f", {chains.stats['diverging'].sum()} divergences"
+    parts = []
+    for site in post.solution.latent[:PREVIEW]:
+        if 0 < size_of(call, [site]) <= LARGE_SITE:  # a large site's sds can take long
+            labels = entry_labels(call, [site])[:PREVIEW]
+            parts.append(_rows(post, site, 0.89, PREVIEW).set_axis(labels))
+    table = pd.concat(parts) if parts else pd.DataFrame()
+    left = size_of(call, post.solution.latent) - len(table)
+    table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")
+    return heading, as_text(table), f"and {left:,} more entries in .summary()" if left else ""
+
+
+def posterior_text(post: Posterior) -> str:
+    heading, table, rest = preview(post)
+    body = table.to_string() if len(table) else ""
+    return "\n".join(filter(None, [heading, body, rest]))
+
+
+def posterior_html(post: Posterior) -> str:
+    from .pages import card
+
+    return card(*preview(post))
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Numbers as text. Locations get as many digits as their sd supports."""
+    spread = table["sd"].to_numpy() if "sd" in table else np.full(len(table), np.nan)
+
+    def cell(column: str, value: object, sd: float) -> str:
+        if not isinstance(value, float):
+            return "" if value is None else str(value)
+        if np.isnan(value):
+            return "–"
+        if column == "r_hat":
+            return f"{value:.3f}"
+        if "ess" in column.split("_"):
+            return f"{value:,.0f}"
+        if "elpd" in column or column in ("se", "dse", "p", "log_evidence", "log_bayes_factor"):
+            return f"{value:,.1f}"
+        digits = 3
+        if column.endswith(("mean", "_lb", "_ub")) and "mcse" not in column and 0 < sd < abs(value):
+            digits += int(min(np.floor(np.log10(abs(value))) - np.floor(np.log10(sd)), 12))
+        whole = 10 ** (digits - 1) - 0.5 <= abs(value) < 1e9
+        return f"{value:,.0f}" if whole else "0" if value == 0 else f"{value:#.{digits}g}"
+
+    cells = {
+        column: [cell(str(column), *pair) for pair in zip(table[column], spread, strict=True)]
+        for column in table
+    }
+    return pd.DataFrame(cells, index=table.index)
