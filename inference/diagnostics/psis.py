@@ -38,6 +38,12 @@ def leave_one_out(log_likelihood: np.ndarray, below: np.ndarray) -> np.ndarray:
         return np.hstack(list(pool.map(block, range(0, log_likelihood.shape[1], ROWS))))
 
 
+def pareto_k(log_ratios: np.ndarray) -> float:
+    """The tail index of one set of importance ratios; above 0.7 they are not to be trusted."""
+    with np.errstate(all="ignore"):
+        return float(_smooth(np.exp(log_ratios - log_ratios.max()).reshape(1, -1))[2][0])
+
+
 def _smooth(ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The places of each row's largest ratios (at most 1), their smoothed values, and k̂."""
     draws = ratios.shape[1]
