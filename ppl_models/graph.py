@@ -28,9 +28,7 @@ class Graph:
     @cached_property
     def component(self) -> np.ndarray:
         """The connected component of each node, numbered from zero."""
-        from scipy.sparse.csgraph import connected_components
-
-        return connected_components(self.laplacian(), directed=False)[1]
+        return components(self.size, self.source, self.target)
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -54,6 +52,19 @@ def laplacian_of(
     rows, columns = np.r_[source, target, source, target], np.r_[target, source, source, target]
     entries = np.r_[-weight, -weight, weight, weight]
     return sparse.csr_array((entries, (rows, columns)), shape=(size, size))
+
+
+def components(size: int, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    from scipy.sparse.csgraph import connected_components
+
+    edges = sparse.coo_array((np.ones(len(source)), (source, target)), shape=(size, size))
+    return connected_components(edges, directed=False)[1]
+
+
+def null_projector(size: int, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The dense matrix that averages over each component: the projector on L's null space."""
+    component = components(size, source, target)
+    return (component[:, None] == component) / np.bincount(component)[component]
 
 
 def sparse_factor(matrix: Any) -> Any:
@@ -98,8 +109,8 @@ def read_matrix(
             f"'{name}' is traced by JAX, but a graph must be fixed. Close over it or bind it "
             "with functools.partial; to learn the weights, use graph_factor_analysis."
         )
-    networkx = sys.modules.get("networkx")
-    if networkx and isinstance(value, networkx.Graph):
+    labels: tuple[Hashable, ...] | None
+    if is_networkx(value):
         matrix, labels = _read_networkx(value, name)
     else:
         labels = tuple(value.columns) if hasattr(value, "columns") else None
@@ -124,6 +135,11 @@ def read_matrix(
             "Symmetrise the adjacency matrix, for example as (W + W.T) / 2."
         )
     return matrix, labels
+
+
+def is_networkx(value: Any) -> bool:
+    networkx = sys.modules.get("networkx")  # importing it is slow, and its user already has
+    return networkx is not None and isinstance(value, networkx.Graph)
 
 
 def positions(

@@ -1,0 +1,167 @@
+"""Alternate between the graph and the signals, for both smoothness models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl_models.graph import laplacian_of
+from ppl_models.signals import deviations_from
+from ppl_models.smoothness import GAP_PULL
+
+from .candidates import Candidates
+from .dual import conjugate_gradients, graph_step, node_sums
+from .summary import Centred
+
+ROUNDS = 2000
+TOLERANCE = 1e-6  # on the change of a weight in one round, against the largest weight
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The settings of `log_degree` if `barrier` is set, and else of `smooth_signals`."""
+
+    alpha: float
+    beta: float
+    barrier: bool
+
+    @property
+    def gain(self) -> float:
+        """The weights over those that `graph_step` returns."""
+        return np.sqrt(self.alpha / (2 * self.beta)) if self.barrier else 1.0
+
+    @property
+    def slope(self) -> float:
+        """The cost of an edge for each unit of squared distance."""
+        return 1 / (self.beta * self.gain) if self.barrier else self.alpha / (4 * self.beta)
+
+    def objective(self, roughness: float, weights: np.ndarray, degrees: np.ndarray) -> float:
+        if self.barrier:
+            return (
+                2 * roughness + self.beta * weights @ weights - self.alpha * np.log(degrees).sum()
+            )
+        return self.alpha * roughness + self.beta * (degrees @ degrees + 2 * weights @ weights)
+
+    def pull(self, missing: np.ndarray) -> np.ndarray:
+        """How hard each entry is tied to its reading, in units of edge weight."""
+        return np.where(missing, GAP_PULL, 0.0 if self.barrier else 1 / self.alpha)
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Edges with positive weights, and how the search for them went."""
+
+    source: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray
+    objective: np.ndarray
+    converged: bool
+
+
+class Alternation:
+    """Signals and candidate pairs, which can be solved under one penalty after another."""
+
+    def __init__(self, data: Centred, pairs: Candidates, neighbours: int) -> None:
+        self.pairs, self.neighbours = pairs, neighbours
+        # A constant added to a row changes nothing, and a large one would cost digits.
+        self.points = np.ascontiguousarray((data.rows - np.median(data.rows, axis=1)[:, None]).T)
+        self.missing = data.missing.T.copy() if data.missing.any() else data.missing[:1].T
+        pairs.add_nearest(self.points, neighbours)
+        self.distances = pairs.distances(self.points)
+
+    def first_step(self, penalty: Penalty) -> Learned:
+        """The best graph for the raw signals among the candidates."""
+        weights, _, solved = self._graph_step(self.distances, penalty, None)
+        return Learned(*self._edges(weights), np.zeros(0), solved)
+
+    def solve(self, penalty: Penalty) -> Learned:
+        """Alternate from the raw signals. The first and last graphs are optimal over all pairs."""
+        pairs, points, distances = self.pairs, self.points, self.distances
+        weights, dual, solved = self._certified_step(points, distances, penalty, None)
+        history, pull, settled = [], penalty.pull(self.missing), False
+        fixed = penalty.barrier and not self.missing.any()
+        for _ in range(ROUNDS):
+            source, target, weight = self._edges(weights)
+            if not fixed:
+                laplacian = laplacian_of(pairs.size, source, target, weight)
+                points = signal_step(laplacian, self.points, pull, points)
+            distances = self.distances if fixed else pairs.distances(points)
+            roughness = weights @ distances + np.vdot(pull * (shift := points - self.points), shift)
+            degrees = node_sums(pairs.size, source, target, weight)
+            history.append(penalty.objective(roughness, weight, degrees))
+            if settled or fixed:
+                break
+            previous = weights
+            weights, dual, solved = self._graph_step(distances, penalty, dual)
+            if np.abs(weights - previous).max() <= TOLERANCE * weights.max():
+                settled = not self._widen(points, distances, penalty, dual)
+                if not settled:
+                    weights, dual, solved = self._certified_step(points, None, penalty, dual)
+        return Learned(source, target, weight, np.array(history), solved and (settled or fixed))
+
+    def _graph_step(
+        self, distances: np.ndarray, penalty: Penalty, dual: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        pairs, cost = self.pairs, penalty.slope * distances
+        weights, dual, solved = graph_step(
+            pairs.size, pairs.source, pairs.target, cost, penalty.barrier, dual
+        )
+        return penalty.gain * weights, dual, solved
+
+    def _certified_step(
+        self, points: np.ndarray, distances: Any, penalty: Penalty, dual: Any
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        while True:
+            distances = self.pairs.distances(points) if distances is None else distances
+            weights, dual, solved = self._graph_step(distances, penalty, dual)
+            if not self._widen(points, distances, penalty, dual):
+                return weights, dual, solved
+            distances = None
+
+    def _widen(
+        self, points: np.ndarray, distances: np.ndarray, penalty: Penalty, dual: np.ndarray
+    ) -> bool:
+        """Add the pairs to which the dual gives a weight; with none, the step was optimal."""
+        reach = dual / penalty.slope + (0 if penalty.barrier else distances.min() / 2)
+        count = max(self.neighbours, 8 * len(distances) // self.pairs.size)
+        widened = self.pairs.add_within(points, reach, count)
+        if widened:
+            self.distances = self.pairs.distances(self.points)
+        return widened
+
+    def _edges(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        active = np.flatnonzero(weights > 0)
+        return self.pairs.source[active], self.pairs.target[active], weights[active]
+
+
+def signal_step(
+    laplacian: Any, readings: np.ndarray, pull: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """Solve (pull + L) y = pull · x for each column x. An entry of zero pull keeps its start."""
+    inverse_diagonal = (pull > 0) / (pull + laplacian.diagonal()[:, None] + (pull == 0))
+    residual = pull * (readings - start) - laplacian @ start
+    goal = 1e-22 * np.einsum("nt,nt->t", readings, readings * (pull + (pull == 0))) + 1e-300
+    apply: Callable[[np.ndarray], np.ndarray] = lambda x: laplacian @ x + pull * x  # noqa: E731
+    return start + conjugate_gradients(apply, residual, inverse_diagonal, goal)
+
+
+def smoothed(values: np.ndarray, means: np.ndarray, laplacian: Any, penalty: Penalty) -> np.ndarray:
+    """The signal step on rows of readings, with NaN in their gaps."""
+
+    def step(rows: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        levels = rows.mean(axis=1)
+        points = np.ascontiguousarray(rows.T - levels)
+        return (signal_step(laplacian, points, penalty.pull(missing.T), points) + levels).T
+
+    rows, missing, size = deviations_from(means, values), np.isnan(values), len(means)
+    gappy, none = missing.any(axis=1), np.zeros((1, size), bool)
+    if penalty.barrier:
+        result = rows
+    else:  # the step is linear, so many rows share one solve
+        result = rows @ step(np.eye(size), none) if len(rows) > 2 * size else step(rows, none)
+    if gappy.any():
+        result[gappy] = step(rows[gappy], missing[gappy])
+    return np.where(missing, result + means, values) if penalty.barrier else result + means

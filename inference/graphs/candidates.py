@@ -1,0 +1,96 @@
+"""The pairs on which a graph step is solved, and the scan that proves that no other is needed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ppl_models.signals import Nodes, pair_keys, permitted_keys
+
+ALL_PAIRS = 400  # nodes, up to which every pair is a candidate
+BLOCK = 2**22  # entries of the distance matrix that exist at a time
+MAX_CANDIDATES = 10_000_000
+
+
+class Candidates:
+    """A growing set of pairs. Points have one row for each node."""
+
+    def __init__(self, nodes: Nodes, allowed: Any, forbidden: Any) -> None:
+        self.size = size = len(nodes)
+        self.exhaustive = allowed is not None or size <= ALL_PAIRS
+        self._keys = barred = np.zeros(0, np.int64)
+        if self.exhaustive:
+            self._keys = permitted_keys(nodes, allowed, forbidden)
+        else:
+            barred = barred if forbidden is None else pair_keys(forbidden, nodes, "forbidden")
+            half = sparse.csr_array((np.ones(len(barred)), np.divmod(barred, size)), (size, size))
+            self._barred = half + half.T + sparse.eye_array(size)
+        self.source, self.target = np.divmod(self._keys, size)
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """The squared distance of each pair."""
+        if self.size**2 < min(60 * len(self._keys), 8 * BLOCK):
+            gram = points @ points.T
+            norms = gram.diagonal().copy()
+            return np.maximum(
+                norms[self.source] + norms[self.target] - 2 * gram.take(self._keys), 0
+            )
+        squares, step = np.empty(len(self._keys)), max(1, 2**16 // points.shape[1])
+        for start in range(0, len(squares), step):
+            part = slice(start, start + step)
+            gaps = points[self.source[part]] - points[self.target[part]]
+            squares[part] = np.einsum("et,et->e", gaps, gaps)
+        return squares
+
+    def add_nearest(self, points: np.ndarray, count: int) -> None:
+        """Add each node's nearest neighbours."""
+        if not self.exhaustive:
+            self._require_room(self.size * count // 2)
+            self._scan(points, np.zeros(self.size), -np.inf, count)
+
+    def add_within(self, points: np.ndarray, reach: np.ndarray, count: int) -> bool:
+        """Add pairs whose squared distance is below reach_i + reach_j; say if any was missing.
+
+        A poor dual can name nearly every pair, so a node adds `count` pairs at most.
+        """
+        while not self.exhaustive:
+            known = len(self._keys)
+            complete = self._scan(points, reach, 0.0, count)
+            if complete or len(self._keys) > known:
+                return len(self._keys) > known
+            count *= 4
+        return False
+
+    def _scan(self, points: np.ndarray, reach: np.ndarray, least: float, count: int) -> bool:
+        """Add the pairs that score over `least`, and say whether `count` left room for all."""
+        size, complete = self.size, True
+        credit = reach - np.einsum("nt,nt->n", points, points)
+        right = np.column_stack([2 * points, credit])
+        found, step = [self._keys], max(1, BLOCK // size)
+        for start in range(0, size, step):
+            block = slice(start, start + step)
+            # With a node's own credit, this is reach_i + reach_j − ‖y_i − y_j‖².
+            scores = np.column_stack([points[block], np.ones(len(credit[block]))]) @ right.T
+            scores[self._barred[block].nonzero()] = -np.inf
+            hits = scores > (least - credit[block])[:, None]
+            crowded = np.flatnonzero(np.count_nonzero(hits, axis=1) > count)
+            for row in crowded:
+                hits[row] = False
+                hits[row, np.argpartition(scores[row], -count)[-count:]] = True
+            complete &= not len(crowded)
+            rows, columns = np.divmod(np.flatnonzero(hits) + start * size, size)
+            found.append(np.minimum(rows, columns) * size + np.maximum(rows, columns))
+            self._require_room(sum(map(len, found)) // 3)
+        keys = np.sort(np.concatenate(found))
+        self._keys = keys[np.diff(keys, prepend=-1) > 0]
+        self.source, self.target = np.divmod(self._keys, size)
+        return complete
+
+    def _require_room(self, pairs: int) -> None:
+        if pairs > MAX_CANDIDATES:
+            raise ValueError(
+                f"This graph on {self.size:,} nodes needs over {MAX_CANDIDATES:,} candidate edges. "
+                "Ask for a sparser one, with a smaller beta or degree."
+            )

@@ -1,0 +1,66 @@
+"""Signals in Dask arrays and DataFrames, which never exist whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ppl_models.signals import read_rows
+
+from .summary import Summary, merge, summarize
+
+FAN_IN = 8
+MAX_KEPT = 100_000_000  # entries in the rows with gaps, which cannot be reduced
+
+
+def is_lazy(signals: Any) -> bool:
+    return hasattr(signals, "__dask_graph__")
+
+
+def summarize_partitions(signals: Any) -> Summary:
+    """Summarize each partition, and merge in a tree."""
+    from dask import delayed
+
+    blocks = signals.to_delayed() if _is_frame(signals) else _by_rows(signals).to_delayed().ravel()
+    parts = [delayed(_summarize)(block, index) for index, block in enumerate(blocks)]
+    while len(parts) > 1:
+        parts = [delayed(_merge)(parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)]
+    return parts[0].compute()
+
+
+def map_rows(signals: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """A lazy array of the function of each partition's readings."""
+    blocks = signals.astype(float).to_dask_array() if _is_frame(signals) else _by_rows(signals)
+    return blocks.map_blocks(_apply, function, dtype=float, meta=np.zeros((0, 0)))
+
+
+def _is_frame(signals: Any) -> bool:
+    return hasattr(signals, "columns")
+
+
+def _by_rows(signals: Any) -> Any:
+    return signals if signals.numblocks[1] == 1 else signals.rechunk({0: "auto", 1: -1})
+
+
+def _apply(block: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return function(read_rows(block)[0])
+
+
+def _summarize(block: Any, index: int) -> Summary:
+    try:
+        return summarize(*read_rows(block))
+    except ValueError as error:
+        raise ValueError(f"In partition {index}, {error}") from None
+
+
+def _merge(parts: list[Summary]) -> Summary:
+    if any(part.nodes != parts[0].nodes for part in parts):
+        raise ValueError("The partitions of signals differ in their columns. Select the same ones.")
+    if sum(part.gappy.size for part in parts) > MAX_KEPT:
+        raise ValueError(
+            f"The rows of signals that have gaps hold over {MAX_KEPT:,} readings, and must fit in "
+            "memory. Drop some of them, for example with .dropna()."
+        )
+    return merge(parts)

@@ -1,0 +1,111 @@
+"""Choose the penalty of a smoothness model: for a mean degree, or from the signals alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ppl_models.graph import laplacian_of
+from ppl_models.signals import Nodes, listed
+from ppl_models.smoothness import ALPHA, DEGREE, steepness
+
+from .alternation import Alternation, Learned, Penalty
+from .candidates import Candidates
+from .summary import Centred
+
+PRICE = 0.02  # of one more neighbour a node, in the mean log error of predicting from neighbours
+MAX_CHOSEN_DEGREE = 12
+
+
+def learn_smooth(
+    data: Centred,
+    nodes: Nodes,
+    barrier: bool,
+    *,
+    alpha: float | None,
+    beta: float | None,
+    degree: float | None,
+    allowed: Any,
+    forbidden: Any,
+) -> tuple[Learned, Penalty]:
+    """The mode of `log_degree` if `barrier` is set, and else of `smooth_signals`."""
+    size, pairs = len(nodes), Candidates(nodes, allowed, forbidden)
+    problem = Alternation(data, pairs, min(int(2 * (degree or DEGREE)) + 12, size - 1))
+    lonely = ~np.isin(np.arange(size), np.r_[pairs.source, pairs.target], kind="table")
+    if barrier and lonely.any():
+        raise ValueError(
+            f"log_degree gives every node an edge, but node {listed(nodes, lonely)} may have none. "
+            "Allow it one, or drop that column."
+        )
+    if beta is not None:
+        penalty = Penalty(float(alpha or (2 * beta if barrier else ALPHA)), float(beta), barrier)
+        return problem.solve(penalty), penalty
+
+    def at(slope: float) -> Penalty:
+        if not barrier:
+            return Penalty(float(alpha or ALPHA), float(alpha or ALPHA) / (4 * slope), False)
+        scale = float(alpha or 2 / slope)
+        return Penalty(scale, 2 / (scale * slope) / slope, True)
+
+    slope = steepness(_nearest(problem, problem.neighbours), degree or 2, barrier)
+    if degree is None:
+        slope = _most_predictive(lambda s: problem.first_step(at(s)), slope, data)
+        return problem.solve(at(slope)), at(slope)
+    edges = degree * size / 2
+    slope, _ = _with_edges(lambda s: problem.first_step(at(s)), slope, edges, 0.01)
+    slope, learned = _with_edges(lambda s: problem.solve(at(s)), slope, edges, 0.04)
+    return learned, at(slope)
+
+
+def _nearest(problem: Alternation, count: int) -> np.ndarray:
+    """Each node's least distances, in rising order. A short list repeats its last."""
+    pairs, distances = problem.pairs, np.tile(problem.distances, 2)
+    ends = np.r_[pairs.source, pairs.target]
+    rising = np.argsort(distances)
+    ranked = distances[rising[np.argsort(ends[rising].astype(np.int32), kind="stable")]]
+    lengths = np.bincount(ends)[np.unique(ends), None]
+    return ranked[lengths.cumsum(axis=0) - lengths + np.minimum(np.arange(count), lengths - 1)]
+
+
+def _with_edges(
+    solve: Callable[[float], Learned], slope: float, edges: float, tolerance: float
+) -> tuple[float, Learned]:
+    """The slope that comes closest to a number of edges, which falls about as its square root."""
+    dense, sparse, best = 0.0, np.inf, None
+    for attempt in range(20):
+        learned = solve(slope)
+        ratio = len(learned.weight) / edges
+        if best is None or abs(ratio - 1) < best[0]:
+            best = abs(ratio - 1), slope, learned
+        if best[0] <= max(tolerance, 0.5 / edges):
+            break
+        dense, sparse = (slope, sparse) if ratio > 1 else (dense, slope)
+        slope *= ratio ** (2 + attempt if dense == 0 or sparse == np.inf else 2)
+        slope = np.clip(slope, best[1] / 1e6, best[1] * 1e6)
+        if not dense < slope < sparse:
+            slope = np.sqrt(dense) * np.sqrt(sparse)
+        if not 0 < slope < np.inf:
+            break
+    assert best is not None
+    return float(best[1]), best[2]
+
+
+def _most_predictive(solve: Callable[[float], Learned], slope: float, data: Centred) -> float:
+    """The slope at which the weighted mean of a node's neighbours best predicts the node."""
+    points, scores = np.ascontiguousarray(data.rows.T), {}
+    floor = 1e-4 * data.count * data.spread**2  # so that a duplicate does not decide
+    for trial in 2 * slope * 0.6 ** np.arange(30):
+        graph = solve(trial)
+        laplacian = laplacian_of(len(points), graph.source, graph.target, graph.weight)
+        degrees = laplacian.diagonal()[:, None]
+        errors = np.where(degrees > 0, laplacian @ points / (degrees + (degrees == 0)), points)
+        degree = 2 * len(graph.weight) / len(points)
+        scores[trial] = (
+            np.log(np.einsum("nt,nt->n", errors, errors) + floor).mean() + PRICE * degree
+        )
+        if degree >= min(MAX_CHOSEN_DEGREE, len(points) - 1):
+            break
+    least = min(scores.values())
+    return float(next(trial for trial, score in scores.items() if score < least + 1e-9))

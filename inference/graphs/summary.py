@@ -1,0 +1,79 @@
+"""Reduce rows of signals to what the learners need, one partition at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl_models.signals import Nodes, deviations_from, extremes, node_means, spread_of
+
+from ..gaussian.dense import triangularize
+
+
+@dataclass(frozen=True)
+class Centred:
+    """Rows with the same cross-products as the centred signals. The rows with gaps come last."""
+
+    count: int  # of the original rows
+    means: np.ndarray
+    spread: float
+    rows: np.ndarray  # with a first guess in each gap
+    missing: np.ndarray  # of the same shape
+    constant: np.ndarray  # what the same reduction makes of a column of ones
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The complete rows as a mean and a factor of their scatter, and the other rows whole."""
+
+    nodes: Nodes
+    complete: int
+    mean: np.ndarray
+    scatter: np.ndarray
+    gappy: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return self.complete + len(self.gappy)
+
+    def centred(self) -> Centred:
+        stacked = np.vstack([self.mean, self.gappy])
+        counts = np.r_[self.complete, np.ones(len(self.gappy))]
+        means = node_means(stacked, counts)
+        rows = np.vstack([self.scatter, deviations_from(means, stacked) * np.sqrt(counts)[:, None]])
+        missing = np.vstack([np.zeros(self.scatter.shape, bool), np.isnan(stacked)])
+        constant = np.r_[np.zeros(len(self.scatter)), np.sqrt(counts)]
+        return Centred(self.count, means, spread_of(rows, self.count), rows, missing, constant)
+
+
+def summarize(values: np.ndarray, nodes: Nodes) -> Summary:
+    gaps = np.isnan(values).any(axis=1)
+    complete = values[~gaps] if gaps.any() else values
+    mean = complete.sum(axis=0) / max(len(complete), 1)
+    scatter = _compact(complete - mean)
+    return Summary(nodes, len(complete), mean, scatter, values[gaps], *extremes(values))
+
+
+def merge(parts: Sequence[Summary]) -> Summary:
+    """The summary of all the parts' rows."""
+    counts = np.array([part.complete for part in parts])
+    means = np.array([part.mean for part in parts])
+    mean = counts @ means / max(counts.sum(), 1)
+    between = (means - mean) * np.sqrt(counts)[:, None]
+    return Summary(
+        parts[0].nodes,
+        int(counts.sum()),
+        mean,
+        _compact(np.vstack([between, *(part.scatter for part in parts)])),
+        np.vstack([part.gappy for part in parts]),
+        np.min([part.low for part in parts], axis=0),
+        np.max([part.high for part in parts], axis=0),
+    )
+
+
+def _compact(rows: np.ndarray) -> np.ndarray:
+    return triangularize(rows) if len(rows) > 2 * rows.shape[1] else rows
