@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any
@@ -17,7 +17,7 @@ from ppl_models.frames import as_array, frame_labels, is_frame
 from ppl_models.sparse import SparseDesign
 
 RESERVED = ("seed", "draws", "chains", "progress")
-COPY_LIMIT = 2**21  # entries; a larger array is borrowed, and guarded by a checksum
+COPY_LIMIT = 2**19  # entries; a larger array is borrowed, and guarded by a checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,22 +65,29 @@ def positional_names(model: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD)
 
 
-def by_name(names: tuple[str, ...], args: tuple, kwargs: Mapping[str, Any]) -> dict[Key, Any]:
-    """The arguments under their names, with dicts opened one level."""
+def by_name(
+    names: tuple[str, ...], args: tuple, kwargs: Mapping[str, Any], whole: Container[Key] = ()
+) -> dict[Key, Any]:
+    """The arguments under their names, with dicts opened one level unless named in `whole`."""
     given = {names[i] if i < len(names) else f"argument {i}": a for i, a in enumerate(args)}
     if twice := given.keys() & kwargs.keys():
         raise TypeError(f"the model got {twice.pop()!r} both by position and by name")
     flat: dict[Key, Any] = {}
     for name, value in (given | dict(kwargs)).items():
-        if type(value) is dict and value:
+        if type(value) is dict and value and name not in whole:
             flat.update({(name, key): entry for key, entry in value.items()})
         else:
             flat[name] = value
     return flat
 
 
-def clean(key: Key, value: Any, *, keep_frames: bool = False) -> Argument:
-    """A private float64, int64 or boolean form of array-like data; anything else as it is."""
+def clean(key: Key, value: Any, *, keep_frames: bool = False, guard: bool = True) -> Argument:
+    """A private float64, int64 or boolean form of array-like data; anything else as it is.
+
+    Without `guard`, a large array gets no checksum.
+    """
+    if type(value) is np.ndarray and value.dtype == np.float64 and value.size <= COPY_LIMIT:
+        return Argument(value.copy())
     if sparse.issparse(value):
         return Argument(SparseDesign(value, dtype=np.float64, copy=True))
     if is_frame(value):
@@ -91,7 +98,7 @@ def clean(key: Key, value: Any, *, keep_frames: bool = False) -> Argument:
     array, columns, index = as_array(value, label(key), keep_integers=True)
     if array.size <= COPY_LIMIT or array.dtype == bool:
         return Argument(array.copy(), columns, index)
-    return Argument(array.view(), columns, index, _checksum(array))
+    return Argument(array.view(), columns, index, _checksum(array) if guard else None)
 
 
 def take(value: Any, index: np.ndarray, axis: int = 0) -> Any:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,7 +22,9 @@ from ppl_models.frames import is_frame
 
 from ..errors import NotConjugateError
 from .arguments import Argument, Key, by_name, clean, label, positional_names
+from .families import coordinate_shape
 from .missing import MaskMissing, unwrap
+from .program import evaluate, user_line
 
 _TRACING = threading.RLock()  # NumPyro keeps one stack of handlers for the whole process
 _TRULY_FLOAT32: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -39,6 +40,7 @@ class Site:
     plates: Mapping[int, str]  # plate names by axis
     event_dim: int = 0  # of the distribution inside any `to_event`
     discrete: bool = False
+    coordinates: tuple[int, ...] | None = None  # their shape, for a Gaussian on a subspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +77,17 @@ class Call:
         return replace(self, arguments={**self.arguments, **changed})
 
     def trace(self, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-        """NumPyro's trace, with unobserved sites at `values` or else at zero. For JAX to trace."""
+        """NumPyro's trace, with unobserved sites at `values` or else at zero. For JAX to trace.
+
+        A value may be a function of the site's distribution.
+        """
 
         def value(site: dict[str, Any]) -> Any:
             if site["type"] != "sample" or site["is_observed"]:
                 return None
             if site["name"] in values:
-                return values[site["name"]]
+                given = values[site["name"]]
+                return given(site["fn"]) if callable(given) else given
             shape = site["kwargs"]["sample_shape"] + site["fn"].shape()
             return jnp.zeros(shape, int if site["fn"].support.is_discrete else float)
 
@@ -96,8 +102,9 @@ class Call:
             seen = [s["name"] for s in tracer.trace.values() if _kind(s) == "latent"]
             if not seen:
                 raise
+            lines = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
             raise NotConjugateError(
-                f"the model hands a traced value to Python or NumPy ({_user_line(error)}), as an "
+                f"the model hands a traced value to Python or NumPy{user_line(lines[::-1])}, as an "
                 f"`if` on the latent site {' or '.join(map(repr, seen))} would. No backend can "
                 "trace that: use jnp.where and jax.numpy functions."
             ) from error
@@ -127,7 +134,6 @@ class Call:
     @cached_property
     def observed(self) -> dict[str, np.ndarray]:
         """The values of the observed sites, with NaN where one is missing or masked."""
-        from .program import evaluate
 
         def values() -> dict[str, Any]:
             trace, found = self.trace({}), {}
@@ -157,7 +163,7 @@ class Call:
         """Labels for the axes that have them."""
         return self._labels[1]
 
-    def require_finite(self) -> None:
+    def require_finite(self, *, excuse_missing: bool = True) -> None:
         """Raise if an argument holds an infinity, or a NaN that is not a missing observation."""
         for key, argument in self.arguments.items():
             value = argument.value
@@ -170,7 +176,7 @@ class Call:
                 continue
             bad = ~np.isfinite(numbers)
             if bad.any() and places is None:
-                bad &= ~self._in_missing_rows(value)
+                bad &= ~self._in_missing_rows(value, excuse_missing)
             if bad.any():
                 at = np.argwhere(bad)[0]
                 place = _place(argument, at if places is None else places[at[0]])
@@ -187,13 +193,15 @@ class Call:
                     f"{label(key)} was changed in place after the fit. Fit again, or fit on a copy."
                 )
 
-    def _in_missing_rows(self, value: np.ndarray) -> np.ndarray:
+    def _in_missing_rows(self, value: np.ndarray, whole_rows: bool) -> np.ndarray:
         excused = np.zeros(value.shape, bool)
         for observed in self.observed.values():
             gaps = np.isnan(observed)
-            if gaps.size == value.size:
+            if gaps.size == value.size and (
+                whole_rows or np.array_equal(observed.ravel(), value.ravel(), equal_nan=True)
+            ):
                 excused |= gaps.reshape(value.shape) & np.isnan(value)
-            elif gaps.shape == value.shape[: gaps.ndim] and gaps.ndim:
+            elif whole_rows and gaps.shape == value.shape[: gaps.ndim] and gaps.ndim:
                 excused[gaps] = True
         return excused
 
@@ -291,7 +299,8 @@ def _describe(message: dict[str, Any], kind: str) -> Site:
         for frame in message.get("cond_indep_stack", ())
         if batch + frame.dim >= 0 and shape[batch + frame.dim] == frame.size
     }
-    return Site(message["name"], kind, tuple(shape), plates, event_dim, discrete)
+    free = coordinate_shape(fn, shape) if kind == "latent" else None
+    return Site(message["name"], kind, tuple(shape), plates, event_dim, discrete, free)
 
 
 def _place(argument: Argument, at: np.ndarray) -> str:
@@ -303,11 +312,3 @@ def _place(argument: Argument, at: np.ndarray) -> str:
     if len(at) == 1:
         return row
     return f"{row}, column {argument.columns[at[1]] if argument.columns else int(at[1])!r}"
-
-
-def _user_line(error: BaseException) -> str:
-    """The innermost line of a traceback that lies outside the libraries."""
-    libraries = tuple(str(Path(m.__path__[0])) for m in (jax, numpyro, np))
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = [f for f in frames if not f.filename.startswith(libraries)][-1]
-    return f"{Path(frame.filename).name}:{frame.lineno}"

@@ -1,3 +1,205 @@
-import jax, numpy as np
-def evaluate(f, *a):
-    return jax.tree.map(np.asarray, jax.jit(f)(*a))
+"""A traced function as a flat list of operations, which runs in NumPy or on any other values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.extend.core import Literal
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from . import primitives
+from .primitives import Role
+
+_LIBRARIES = tuple(str(Path(m.__path__[0])) for m in (jax, numpyro, np))
+_OWN = str(Path(__file__).parents[1])
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Op:
+    """One equation of a jaxpr, on numbered variables."""
+
+    eqn: Any
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    role: Role
+    data: range  # the operands in which it can be linear
+    numpy: Callable[..., Any] | None
+    bodies: tuple[Program, ...]
+    written: Any  # the outermost call that holds it, which is what the user wrote
+
+    def bind(self, operands: Sequence[Any]) -> list[Any]:
+        """Apply the primitive itself, to arrays or tracers."""
+        eqn = self.eqn
+        typed = [
+            x if x.dtype == v.aval.dtype else jnp.asarray(x, v.aval.dtype)
+            for x, v in zip(operands, eqn.invars, strict=True)
+        ]
+        with jax.enable_x64(True):
+            out = eqn.primitive.bind(*typed, **eqn.primitive.get_bind_params(eqn.params))
+        return list(out) if eqn.primitive.multiple_results else [out]
+
+    def describe(self) -> str:
+        """Such as "exp (model.py:12)"."""
+        name = self.written.params.get("name") or self.written.primitive.name
+        traceback = self.written.source_info.traceback
+        lines = [(f.file_name, f.line_num) for f in traceback.frames] if traceback else []
+        return f"{str(name).strip('_')}{user_line(lines)}"
+
+
+def user_line(lines: Iterable[tuple[str, int | None]]) -> str:
+    """The innermost of these lines that is the model's own, as " (model.py:12)"."""
+    for file, line in lines:
+        if file.startswith(_OWN):
+            break
+        if not file.startswith(_LIBRARIES):
+            return f" ({Path(file).name}:{line})"
+    return ""
+
+
+Apply = Callable[[Op, list[Any]], Sequence[Any]]
+
+
+@dataclass(eq=False)
+class Program:
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    constants: dict[int, Any] = field(default_factory=dict)
+    ops: list[Op] = field(default_factory=list)
+
+    def run(self, arguments: Sequence[Any], apply: Apply) -> list[Any]:
+        """The outputs, where `apply` says what an operation does to its operands."""
+        values = self.constants | dict(zip(self.inputs, arguments, strict=True))
+        for op in self.ops:
+            values.update(zip(op.outputs, apply(op, [values[v] for v in op.inputs]), strict=True))
+        return [values[v] for v in self.outputs]
+
+    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+        with np.errstate(all="ignore"):
+            return self.run([widen(a) for a in arguments], apply_numpy)
+
+    def only(self, outputs: Iterable[int]) -> Program:
+        """The part that these variables need."""
+        outputs = list(outputs)
+        live, ops = set(outputs), []
+        for op in reversed(self.ops):
+            if live.intersection(op.outputs):
+                live.update(op.inputs)
+                ops.append(op)
+        constants = {v: c for v, c in self.constants.items() if v in live}
+        return replace(self, outputs=outputs, constants=constants, ops=ops[::-1])
+
+
+def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Program, Any]:
+    """The function's program, and its output with the variables' numbers for leaves."""
+    with jax.enable_x64(True):
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
+    program = _flatten(jaxpr, closed.consts)
+    return program, jax.tree.unflatten(jax.tree.structure(shapes), program.outputs)
+
+
+def evaluate(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` in float64 NumPy, without compiling anything."""
+    program, tree = trace(function, *arguments)
+    return jax.tree.unflatten(jax.tree.structure(tree), program(*jax.tree.leaves(arguments)))
+
+
+def widen(value: Any) -> Any:
+    """A value as a NumPy array, in float64 if it is float32. Random keys stay as they are."""
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
+        return value
+    array = np.asarray(value)
+    return array.astype(np.float64) if array.dtype == np.float32 else array
+
+
+def apply_numpy(op: Op, operands: list[Any]) -> Sequence[Any]:
+    if op.numpy is not None:
+        out = op.numpy(*operands)
+        return out if op.eqn.primitive.multiple_results else (out,)
+    if op.role is Role.BRANCH:
+        return op.bodies[int(operands[0])].run(operands[1:], apply_numpy)
+    if op.role is Role.SCAN and op.eqn.params["length"] and all(map(_is_plain, op.eqn.outvars)):
+        return unroll(op, operands, apply_numpy, lambda x, t: x[t], np.stack)
+    with jax.enable_x64(True):
+        return [widen(x) for x in op.bind(operands)]
+
+
+def unroll(
+    op: Op,
+    operands: list[Any],
+    apply: Apply,
+    step: Callable[[Any, int], Any],
+    stack: Callable[[list[Any]], Any],
+) -> list[Any]:
+    """Run a scan one step at a time. What no step changes is computed once."""
+    fixed, carried = primitives.scan_layout(op.eqn)
+    body, carry = op.bodies[0], operands[fixed : fixed + carried]
+    known = body.constants | dict(zip(body.inputs[:fixed], operands, strict=False))
+    varying = []
+    for inner in body.ops:
+        if all(v in known for v in inner.inputs):
+            results = apply(inner, [known[v] for v in inner.inputs])
+            known.update(zip(inner.outputs, results, strict=True))
+        else:
+            varying.append(inner)
+    body = Program(body.inputs[fixed:], body.outputs, known, varying)
+    order = -1 if op.eqn.params["reverse"] else 1
+    steps = []
+    for t in range(op.eqn.params["length"])[::order]:
+        out = body.run([*carry, *(step(x, t) for x in operands[fixed + carried :])], apply)
+        carry = out[:carried]
+        steps.append(out[carried:])
+    return [*carry, *(stack(list(column)) for column in zip(*steps[::order], strict=True))]
+
+
+def _is_plain(variable: Any) -> bool:
+    return isinstance(variable.aval.dtype, np.dtype)
+
+
+def _flatten(jaxpr: Any, constants: Sequence[Any] | None = None) -> Program:
+    program, numbers = Program(), count()
+
+    def constant(value: Any) -> int:
+        program.constants[number := next(numbers)] = widen(value)
+        return number
+
+    def inline(closed: Any, known: Sequence[Any] | None, inputs: list[int], outer: Any) -> list:
+        inner = getattr(closed, "jaxpr", closed)
+        known = getattr(closed, "consts", ()) if known is None else known
+        names = dict(
+            zip([*inner.constvars, *inner.invars], [*map(constant, known), *inputs], strict=True)
+        )
+
+        def read(v: Any) -> int:
+            return constant(v.val) if isinstance(v, Literal) else names[v]
+
+        for eqn in inner.eqns:
+            operands, written = [read(v) for v in eqn.invars], outer or eqn
+            if (called := primitives.callee(eqn)) is not None:
+                # The user's own jitted helpers are looked into; a library's function is named.
+                own = user_line(
+                    [(getattr(called, "jaxpr", called).debug_info.func_filename or _OWN, 0)]
+                )
+                results = inline(called, None, operands, outer if own else written)
+            elif primitives.is_identity(eqn):
+                results = operands[:1]
+            else:
+                results = [next(numbers) for _ in eqn.outvars]
+                bodies = tuple(map(_flatten, primitives.bodies(eqn)))
+                role, data = primitives.role(eqn)
+                numpy = primitives.numpy_form(eqn)
+                op = Op(eqn, tuple(operands), tuple(results), role, data, numpy, bodies, written)
+                program.ops.append(op)
+            names.update(zip(eqn.outvars, results, strict=True))
+        return [read(v) for v in inner.outvars]
+
+    program.inputs = [next(numbers) for _ in getattr(jaxpr, "jaxpr", jaxpr).invars]
+    return program.only(inline(jaxpr, constants, program.inputs, None))

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..reading.batches import Batches
 from ..reading.call import Call
+from .conjugate import Conjugate
 from .prediction import BySite, Prediction
 from .solution import Solution
+from .stream import checked_rows, rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,70 +23,210 @@ if TYPE_CHECKING:
 
     from ..reading.structure import Structure
 
+FORMAT = 1  # of pickles
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """A fitted model. It is immutable: `update` and `forget` return a new one."""
+    """A fitted model. It is immutable: `update` and `forget` return a new one.
+
+    Attributes:
+        method: how it was computed.
+        structure: which sites were solved exactly, and why; None for plain NUTS.
+    """
 
     solution: Solution
-    _call: Call
+    _batches: Batches
     method: str
     structure: Structure | None = None
+    _has_rows: bool = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self._batches, Call):
+            object.__setattr__(self, "_batches", Batches(self._batches))
+
+    def __reduce__(self) -> tuple:
+        parts = (self.solution, self._batches, self.method, self.structure, self._has_rows)
+        return restore, (FORMAT, *parts)
 
     @cached_property
     def mean(self) -> Mapping[str, np.ndarray]:
-        return BySite(self.solution.latent + self.solution.deterministic, self.solution.mean)
+        """Posterior means by site, deterministic sites included."""
+        return BySite(self._sites, lambda site: self.solution.mean(self._known(site)))
 
     @cached_property
     def std(self) -> Mapping[str, np.ndarray]:
-        return BySite(self.mean, self.solution.std)
+        """Posterior standard deviations by site."""
+        return BySite(self._sites, lambda site: self.solution.std(self._known(site)))
 
     @property
     def log_evidence(self) -> float | None:
+        """log p(data), with a flat prior counted as density 1. None where NUTS was used."""
         return self.solution.log_evidence
 
     @property
     def log_evidence_error(self) -> float | None:
+        """The Monte Carlo standard error of `log_evidence`; zero for a closed form."""
         return self.solution.log_evidence_error
 
-    @property
-    def call(self) -> Call:
-        return self._call
-
-    def fitted_call(self, *args: Any, **kwargs: Any) -> Call:
-        return self.call
-
-    @property
-    def dims(self) -> dict[str, list[str]]:
-        return self._call.dims
-
-    @property
-    def coords(self) -> dict[str, Any]:
-        return self._call.coords
-
     def cov(self, site: str) -> np.ndarray:
-        return self.solution.cov([site])
+        """The covariance matrix of a site's flattened entries."""
+        return self.solution.cov([self._known(site)])
 
     def sample(self, n: int, seed: int = 0) -> dict[str, np.ndarray]:
+        """Joint draws by site, each of shape (n, ...)."""
         from .replay import replay
 
+        if not isinstance(n, Integral) or n < 1:
+            raise ValueError(f"n is {n!r}; give the number of draws, a positive integer.")
         draws = self.solution.sample(n, seed)
-        return draws | (replay(self._call, draws) if self.solution.deterministic else {})
+        derived = [self._known(site) for site in self._sites if site not in draws]
+        return draws | replay(self._batches.first, draws, derived)
 
-    def predict(self) -> Prediction:
-        return self.solution.predict(self.call)
+    def predict(self, *args: Any, **kwargs: Any) -> Prediction:
+        """The predictive distribution for new arguments, or with none, for the fitted ones.
+
+        Settings that the fit was given need not be repeated, and the observations are left out.
+        """
+        if not args and not kwargs:
+            return self.solution.predict(self.call)
+        call = self._batches.for_prediction(args, kwargs)
+        at = None
+        if self.solution.chains is not None:
+            call.require_finite(excuse_missing=False)
+            at = {site: draws[0] for site, draws in self.solution.sample(1, 0).items()}
+        self._batches.check(call, predicting=True, at=at)
+        return self.solution.predict(call)
+
+    def update(self, *args: Any, **kwargs: Any) -> Posterior:
+        """The posterior given one more row or batch. The prior stays that of the first call."""
+        solution, batches = self._closed_form("update"), self._stream
+        call = batches.bind(args, kwargs)
+        if batches.is_empty(call):
+            return self
+        data = solution.data.merged(rows_of(solution, batches, call))
+        return Posterior(
+            solution.with_data(data, batches.first), batches, _STREAMED, self.structure, False
+        )
+
+    def forget(self, factor: float) -> Posterior:
+        """The posterior with the likelihood of all data so far raised to `factor`, in [0, 1]."""
+        solution, batches = self._closed_form("forget"), self._stream
+        if not 0 <= factor <= 1:
+            raise ValueError(
+                f"factor is {factor!r}; give the share of the data's weight to keep, from 0 to 1."
+            )
+        data = solution.data.discounted(factor)
+        return Posterior(
+            solution.with_data(data, batches.first), batches, _STREAMED, self.structure, False
+        )
 
     def summary(self, **options: Any) -> pd.DataFrame:
+        """One row for each parameter, under ArviZ's column names."""
         from ..diagnostics.summary import summary
 
         return summary(self, **options)
 
     def loo(self, *args: Any, **kwargs: Any) -> Any:
+        """Leave-one-out cross-validation, as ArviZ's `ELPDData`. After a stream, pass all its rows."""
         from ..diagnostics.loo import loo
 
         return loo(self, self.fitted_call(*args, **kwargs))
 
     def to_arviz(self, **options: Any) -> DataTree:
+        """A labelled DataTree."""
         from ..diagnostics.datatree import to_arviz
 
         return to_arviz(self, **options)
+
+    def __repr__(self) -> str:
+        from ..diagnostics.summary import posterior_text
+
+        return posterior_text(self)
+
+    def _repr_html_(self) -> str:
+        from ..diagnostics.summary import posterior_html
+
+        return posterior_html(self)
+
+    # The rest serves the diagnostics, and is not public.
+
+    @property
+    def dims(self) -> dict[str, list[str]]:
+        return self._batches.first.dims
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        return self._batches.first.coords
+
+    @property
+    def call(self) -> Call:
+        """The model on the fitted rows."""
+        if not self._has_rows:
+            raise ValueError(
+                "this needs the rows, which a posterior from update, forget or Dask does not keep. "
+                "Pass them again, as in post.loo(X, y)."
+            )
+        self._batches.first.require_unchanged()
+        return self._batches.first
+
+    def fitted_call(self, *args: Any, **kwargs: Any) -> Call:
+        """The model on the fitted rows, which may be given again."""
+        if not args and not kwargs:
+            return self.call
+        solution, call = (
+            self._closed_form("passing the rows again"),
+            self._batches.bind(args, kwargs),
+        )
+        given, point = (
+            checked_rows(solution, call),
+            np.append(solution.solved.point[:-1] * 1.001, 1),
+        )
+        pairs = [
+            (given.counts, solution.data.counts),
+            (given.squares(point), solution.data.squares(point)),
+        ]
+        if not all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in pairs):
+            raise ValueError(
+                f"these {given.counts.sum():g} observations are not the {solution.data.counts.sum():g} "
+                "that were fitted. Pass every row of the stream; after forget(), no rows match."
+            )
+        return call
+
+    @cached_property
+    def _sites(self) -> tuple[str, ...]:
+        derived = self.solution.deterministic
+        if derived and not self._has_rows:
+            derived = tuple(site for site in derived if site in self._batches.fixed_sites)
+        return self.solution.latent + derived
+
+    @property
+    def _stream(self) -> Batches:
+        """The pattern for new batches, which holds only a few of the first rows."""
+        return self._batches.reduced if self._has_rows else self._batches
+
+    def _known(self, site: str) -> str:
+        if site not in self._sites:
+            raise KeyError(f"no site named {site!r}; the sites are {list(self._sites)}")
+        if self._has_rows and site in self.solution.deterministic:
+            self._batches.first.require_unchanged()
+        return site
+
+    def _closed_form(self, what: str) -> Conjugate:
+        if not isinstance(self.solution, Conjugate):
+            raise ValueError(
+                f"{what} needs a closed form, and this posterior is from {self.method}. Fit again on all the rows."
+            )
+        return self.solution
+
+
+_STREAMED = "exact (streamed)"
+
+
+def restore(version: int, *parts: Any) -> Posterior:
+    """What a pickle calls. Its name and place are part of the stored format."""
+    if version > FORMAT:
+        raise ValueError(
+            f"this posterior was stored in format {version} by a later release; upgrade numpyro-exact."
+        )
+    return Posterior(*parts)

@@ -1,0 +1,343 @@
+"""Give a fitted model new rows: match them to the first call, and check that this means something.
+
+The affinity proof cannot see that `X - X.mean()` depends on the batch, or that a latent site
+belongs to one batch. So rows of the fit are planted among the new ones, where the model must
+give them the distribution that they had.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_models.frames import is_frame
+
+from .arguments import Argument, Key, by_name, clean, join, label, take
+from .call import Call, float64
+from .labels import axes_that_follow
+from .missing import unwrap
+from .program import evaluate
+
+KEPT_ROWS = 64
+
+
+class Batches:
+    """The rows of one call, as the pattern for later ones."""
+
+    def __init__(self, first: Call, keys: tuple[Key, ...] | None = None) -> None:
+        self.first = first
+        self.row_keys = row_keys(first) if keys is None else keys
+        self.plans: dict[Any, Any] = {}  # what `update` has learned of each kind of batch
+
+    def __reduce__(self) -> tuple:
+        return Batches, (self.first, self.row_keys)
+
+    @cached_property
+    def targets(self) -> tuple[Key, ...]:
+        """The arguments that have the shape of an observed site and set its values."""
+        call, found = self.short, []
+        for key, argument in call.arguments.items():
+            if isinstance(argument.value, np.ndarray | float):
+                shape = np.shape(argument.value)
+                sites = [name for name, seen in call.observed.items() if seen.shape == shape]
+                if sites and self._sets(call, key, sites):
+                    found.append(key)
+        return tuple(found)
+
+    @cached_property
+    def short(self) -> Call:
+        return shortened(self.first)
+
+    @cached_property
+    def reduced(self) -> Batches:
+        """The same pattern, without most of the rows."""
+        return self if self.short is self.first else Batches(self.short, self.row_keys)
+
+    @cached_property
+    def fixed_sites(self) -> frozenset[str]:
+        """The observed and deterministic sites that owe nothing to the rows."""
+        call = self.short
+        keys = {*self.row_keys, *self.targets}
+        other = call.with_values({key: _disturbed(call.arguments[key].value) for key in keys})
+        sites = (*call.named("observed"), *call.named("deterministic"))
+        before, after = (_signature(c, sites, _generic(call)) for c in (call, other))
+        grown = axes_that_follow(call, dict.fromkeys(self.row_keys, 0)) or ()
+        return frozenset(s for s in sites if _same(before[s], after[s])) - {s for s, _ in grown}
+
+    @cached_property
+    def _inherited(self) -> dict[Key, Argument]:
+        """What a later call need not repeat: settings, and square matrices such as a graph."""
+        return {
+            key: a
+            for key, a in self.first.arguments.items()
+            if key not in self.targets
+            and (key not in self.row_keys or (len(a.shape) == 2 and a.shape[0] == a.shape[1] > 1))
+        }
+
+    def bind(self, args: tuple, kwargs: Mapping[str, Any]) -> Call:
+        """The model on new arguments. Columns go by name, and one row needs no extra axis."""
+        first, arguments = self.first, dict(self._inherited)
+        for key, value in by_name(first.names, args, kwargs, first.arguments).items():
+            old = first.arguments.get(key)
+            if old is None or value is None:
+                arguments[key] = clean(key, value)
+            else:
+                arguments[key] = _like(key, value, old, key in self.row_keys)
+        return self._call(arguments, len(args))
+
+    def for_prediction(self, args: tuple, kwargs: Mapping[str, Any]) -> Call:
+        """Like `bind`, with NaN for observations that the model cannot do without."""
+        call = self.bind(args, kwargs)
+        absent = [
+            k for k in self.targets if k not in call.arguments or call.arguments[k].value is None
+        ]
+        if absent:
+            try:
+                self._require_same_sites(call, predicting=True)
+            except Exception:  # whatever the model raises without them
+                given = [call.arguments[k].shape[:1] for k in self.row_keys if k in call.arguments]
+                blanks = {}
+                for key in absent:
+                    shape = self.first.arguments[key].shape
+                    rows = next(filter(None, given), shape[:1]) if shape else ()
+                    blanks[key] = Argument(np.full(rows + shape[1:], np.nan))
+                call = self._call({**call.arguments, **blanks}, len(args))
+        return call
+
+    def is_empty(self, call: Call) -> bool:
+        shapes = [call.arguments[key].shape for key in self.row_keys if key in call.arguments]
+        return bool(shapes) and all(shape[:1] == (0,) for shape in shapes)
+
+    def check(self, call: Call, *, predicting: bool, at: Mapping[str, Any] | None = None) -> None:
+        """Raise unless the latent sites of the fit mean the same for `call`."""
+        self._require_same_sites(call, predicting=predicting)
+        changed = [
+            key
+            for key, new in call.arguments.items()
+            if new.shape
+            and key in self.first.arguments
+            and not _equal(new, self.first.arguments[key])
+        ]
+        if not changed or (predicting and set(changed) <= set(self.targets)):
+            return
+        if self._per_row_sites:
+            raise ValueError(_BATCH_LATENT.format(self._per_row_sites[0], "is sized by the rows"))
+        old, new = self.short, shortened(call, self.row_keys)
+        for site in self.first.named("observed"):
+            if old.sites[site].shape and not (self._several and site in self.fixed_sites):
+                self._check_site(old, new, site, changed, at or _generic(old))
+
+    @cached_property
+    def _several(self) -> bool:
+        return len(self.first.named("observed")) > 1
+
+    @cached_property
+    def _per_row_sites(self) -> list[str]:
+        grown = axes_that_follow(self.short, dict.fromkeys(self.row_keys, 0)) or ()
+        return sorted({site for site, _ in grown} & set(self.first.named("latent")))
+
+    def _sets(self, call: Call, key: Key, sites: list[str]) -> bool:
+        value = call.arguments[key].value
+        if any(np.array_equal(call.observed[s], value, equal_nan=True) for s in sites):
+            return True
+        if np.result_type(value).kind != "f":
+            return False
+        other = call.with_values({key: _disturbed(value)}).observed
+        return not all(np.array_equal(other[s], call.observed[s], equal_nan=True) for s in sites)
+
+    def _call(self, arguments: dict[Key, Argument], given: int) -> Call:
+        first, names = self.first, {k if isinstance(k, str) else k[0] for k in arguments}
+        while given < min(first.positional, len(first.names)) and first.names[given] in names:
+            given += 1
+        return Call(first.model, first.names, given, arguments)
+
+    def _require_same_sites(self, call: Call, *, predicting: bool) -> None:
+        first = self.first
+        omitted = [label(key) for key in first.arguments if key not in call.arguments]
+        hint = f" Pass {' and '.join(omitted)} for the new rows too." if omitted else ""
+        for name in (*first.named("latent"), *first.named("observed"), *call.named("latent")):
+            old, new = first.sites.get(name), call.sites.get(name)
+            if predicting and (old is None or old.kind == "observed") and new is not None:
+                if old is not None or set(omitted) <= set(map(label, self.targets)):
+                    continue
+            if old is None or new is None or old.kind != new.kind:
+                was, now = (site.kind if site else "absent" for site in (old, new))
+                raise ValueError(f"site {name!r} was {was} in the fit and is {now} now.{hint}")
+            if old.kind == "latent" and old.shape != new.shape:
+                how = f"has shape {new.shape} for these arguments and had {old.shape} in the fit"
+                raise ValueError(_BATCH_LATENT.format(name, how))
+
+    def _check_site(self, old: Call, new: Call, site: str, changed: list[Key], at: Any) -> None:
+        only_values = set(changed) <= set(self.targets)
+        for axis, (n, m) in enumerate(
+            zip(old.sites[site].shape, new.sites[site].shape, strict=False)
+        ):
+            axes = {}
+            for key in changed:
+                sizes = list(zip(old.arguments[key].shape, new.arguments[key].shape, strict=False))
+                if (n, m) in sizes:
+                    axes[key] = sizes.index((n, m))
+            if axes:
+                break
+        if axes and (n == 0 or m == 0):
+            return
+        coupled = not axes or axis >= len(old.sites[site].shape) - old.sites[site].event_dim
+        if coupled and (only_values or (not axes and self._several)):
+            return
+        if coupled:
+            raise ValueError(
+                f"the entries of site {site!r} are not independent rows of "
+                f"{' and '.join(map(label, changed))}, so new ones cannot be added to the fit. "
+                "Fit all the rows together, with NaN for the observations that are to be predicted."
+            )
+        planted = np.arange(n - 1, -1, -1)[: min(8, (m + 1) // 2)]
+        own = np.arange(m - len(planted))
+        mixed = new.with_values({
+            key: join(take(old.arguments[key].value, planted, a), take(new.arguments[key].value, own, a), a)
+            for key, a in axes.items()
+        })  # fmt: skip
+        before, alone, together = (_signature(c, [site], at)[site] for c in (old, new, mixed))
+        parts = ["value"] * (new.sites[site].kind == "observed") + ["density", "weight"] * (
+            not only_values
+        )
+        for part in parts:
+            expected = np.concatenate(
+                [before[part].take(planted, axis), alone[part].take(own, axis)], axis
+            )
+            if not _same(expected, together[part]):
+                raise ValueError(
+                    f"what the model says of one row of {site!r} depends on the other rows or on "
+                    "its position, as with X - X.mean() or arange(len(y)), so new rows would not "
+                    "match the fit. Do that step outside the model, and pass in its result."
+                )
+
+
+_BATCH_LATENT = (
+    "the latent site {!r} {}, so it belongs to one batch. If it should be shared, give it a fixed "
+    "size. Otherwise fit all the rows together, with NaN for the observations to be predicted."
+)
+
+
+def row_keys(call: Call) -> tuple[Key, ...]:
+    """The arguments whose first axis has the length of an observed site's."""
+    lengths = {call.sites[name].shape[:1] for name in call.named("observed")} - {()}
+    return tuple(key for key, a in call.arguments.items() if a.shape[:1] in lengths)
+
+
+def shortened(call: Call, keys: tuple[Key, ...] | None = None) -> Call:
+    """The call on a few of its rows, among them every group, if the model can run on those."""
+    rows = {k: call.arguments[k] for k in keys or row_keys(call) if k in call.arguments}
+    values = {}
+    for length in {a.shape[0] for a in rows.values() if a.shape and a.shape[0] > 2 * KEPT_ROWS}:
+        same = {key: a.value for key, a in rows.items() if a.shape[:1] == (length,)}
+        kept = [np.linspace(0, length - 1, KEPT_ROWS).astype(int)]
+        for value in same.values():
+            if isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.ndim == 1:
+                firsts = np.unique(value, return_index=True)[1]
+                kept.append(firsts if len(firsts) < length / 2 else firsts[[0, -1]])
+        values |= {key: take(value, np.unique(np.concatenate(kept))) for key, value in same.items()}
+    if not values:
+        return call
+    short = call.with_values(values)
+    try:
+        same_latents = all(
+            short.sites[n].shape == call.sites[n].shape for n in call.named("latent")
+        )
+    except Exception:  # the model fixes the number of rows itself
+        return call
+    return short if keys or same_latents else call
+
+
+def _like(key: Key, value: Any, old: Argument, has_rows: bool) -> Argument:
+    """A new argument in the column order and rank of the old one."""
+    if type(value) is not np.ndarray and old.columns is not None:
+        if is_frame(old.value):
+            return clean(key, value, keep_frames=True)
+        value = _in_column_order(key, value, old.columns)
+    new = clean(key, value, keep_frames=is_frame(old.value), guard=False)
+    if has_rows and isinstance(new.value, np.ndarray | float | int | np.number):
+        array = np.asarray(new.value)
+        if array.ndim == len(old.shape) - 1:
+            return Argument(array[:, None] if old.shape[1:] == (1,) else array[None])
+    return new
+
+
+def _in_column_order(key: Key, value: Any, columns: list[Any]) -> Any:
+    if is_frame(value) and len(value.shape) == 1:
+        if len(columns) == 1 or not hasattr(value, "to_dict"):
+            return value
+        value = value.to_dict()  # one row of a pandas frame
+    if not (is_frame(value) or isinstance(value, Mapping)):
+        return value
+    present = list(value.columns if is_frame(value) else value)
+    if missing := [column for column in columns if column not in set(present)]:
+        raise ValueError(
+            f"{label(key)} lacks the column {missing[0]!r} that the fit used. It has {present[:12]}."
+        )
+    if isinstance(value, Mapping):
+        return np.array([value[column] for column in columns], dtype=np.float64).T
+    place = {column: i for i, column in enumerate(present)}
+    return take(value, np.array([place[column] for column in columns]), 1)
+
+
+def _generic(call: Call) -> dict[str, np.ndarray]:
+    """Values for the latent sites at which nothing cancels by chance."""
+    rng = np.random.default_rng(0)
+    return {name: rng.uniform(0.2, 0.8, call.sites[name].shape) for name in call.named("latent")}
+
+
+def _signature(call: Call, sites: Any, at: Mapping[str, Any]) -> dict[str, dict[str, np.ndarray]]:
+    """For each site its values, and what its distribution is like, entry by entry."""
+
+    def describe(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        trace, found = call.trace(values), {}
+        for name in sites:
+            site = trace[name]
+            found[name] = {"value": site["value"]}
+            if site["type"] == "sample":
+                base = unwrap(site["fn"])[0]
+                shape = np.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape())
+                density = base.log_prob(base.support.feasible_like(jnp.zeros(shape)))
+                weight = 1.0 if site["scale"] is None else site["scale"]
+                found[name] = {
+                    "value": jnp.broadcast_to(site["value"], shape),
+                    "density": jnp.broadcast_to(density, shape[: len(shape) - base.event_dim]),
+                    "weight": jnp.broadcast_to(
+                        weight,
+                        shape[: len(shape) - site["fn"].event_dim]
+                        or shape[: len(shape) - base.event_dim],
+                    ),
+                }
+        return found
+
+    with float64(call):
+        return evaluate(describe, dict(at))
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict):
+        return all(_same(first[part], second[part]) for part in first)
+    return first.shape == second.shape and np.allclose(first, second, 1e-9, 0, equal_nan=True)
+
+
+def _equal(first: Argument, second: Argument) -> bool:
+    if first is second or first.shape != second.shape:
+        return first is second
+    if isinstance(first.value, np.ndarray) and isinstance(second.value, np.ndarray):
+        return np.array_equal(first.value, second.value, equal_nan=True)
+    return (
+        first.value.equals(second.value)
+        if is_frame(first.value)
+        else not (first.value != second.value).sum()
+    )
+
+
+def _disturbed(value: Any) -> Any:
+    """Other data of the same shape."""
+    if isinstance(value, np.ndarray | float) and np.result_type(value).kind == "f":
+        return np.nan_to_num(value) * 1.25 + 0.125
+    return take(value, np.roll(np.arange(value.shape[0]), 1))

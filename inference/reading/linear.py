@@ -1,0 +1,143 @@
+"""The rows of a model that has a closed form, and stacks of them that merge in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..gaussian.dense import triangularize
+from . import forms
+from .call import Call
+from .design import Piece, inputs, row_power, stacked, whiten
+from .families import Rows
+from .interpreter import Interpreter
+from .structure import Reading, noise_groups
+
+_ONE_GROUP = np.zeros((), int)
+
+
+class Stack(NamedTuple):
+    """The log density log_norm − ½ Σ_g (counts[g] log v_g + ‖rows of group g‖² / v_g).
+
+    Each piece has a column for every coordinate, and a last one for the constant. The v_g are
+    the unknown noise variances, or just 1.
+    """
+
+    pieces: tuple[Piece, ...]
+    log_norm: float
+    counts: np.ndarray
+    rows: int = 0
+
+    @property
+    def matrices(self) -> list[Any]:
+        return [piece.matrix for piece in self.pieces]
+
+    def merged(self, other: Stack) -> Stack:
+        """Both densities multiplied. The rows are compressed when they have piled up."""
+        pieces, rows = self.pieces + other.pieces, self.rows + other.rows
+        width = len(pieces[0].keys) if pieces else 0
+        if rows > 2 * width + 64 or len(pieces) % 256 == 255:
+            pieces = (_compacted(pieces, rows, len(self.counts)),)
+            rows = pieces[0].matrix.shape[0]
+        return Stack(pieces, self.log_norm + other.log_norm, self.counts + other.counts, rows)
+
+    def discounted(self, factor: float) -> Stack:
+        """The density to the power `factor`."""
+        pieces = tuple(Piece(m * factor**0.5, keys, group) for m, keys, group in self.pieces)
+        return Stack(pieces, self.log_norm * factor, self.counts * factor, self.rows)
+
+    def squares(self, point: np.ndarray) -> np.ndarray:
+        """Each group's sum of squared residuals at the coordinates and a final 1."""
+        total = np.zeros(len(self.counts))
+        for matrix, _, group in self.pieces:
+            squares = (
+                matrix @ point if sparse.issparse(matrix) else np.einsum("ij,j", matrix, point)
+            ) ** 2
+            total += np.bincount(np.broadcast_to(group, squares.shape), squares, len(total))
+        return total
+
+    def is_finite(self) -> bool:
+        stored = (m if type(m) is np.ndarray else m.data for m, _, _ in self.pieces)
+        return np.isfinite(sum(values.sum() for values in stored) + self.log_norm)
+
+
+def finite(stack: Stack, call: Call) -> Stack:
+    """The stack, or an error that says where a NaN or an infinity came from."""
+    if not stack.is_finite():
+        call.require_finite()
+        raise ValueError(
+            "the model computes a NaN or an infinity from its data, as with the log of a negative "
+            "number or a division by zero. Check the means and scales of its sites."
+        )
+    return stack
+
+
+def _compacted(pieces: Sequence[Piece], rows: int, groups: int) -> Piece:
+    keys = pieces[0].keys
+    if groups == 1 and all(type(piece.matrix) is np.ndarray for piece in pieces):
+        matrix = np.concatenate([piece.matrix for piece in pieces])
+        return Piece(triangularize(matrix) if rows > len(keys) else matrix, keys, _ONE_GROUP)
+    whole = stacked(pieces)
+    # A dense factor pays only once the sparse rows have outgrown it.
+    return whole.shortened() if whole.matrix.nnz * groups > 4 * len(keys) ** 2 else whole
+
+
+class LinearSites:
+    """The rows of some sites of a reading, at unit noise. Calling it takes the traced data."""
+
+    def __init__(self, reading: Reading, names: Sequence[str]) -> None:
+        self._reading = reading
+        self._rows = {name: reading.rows[name] for name in names if name in reading.rows}
+        self._has_event = [reading.call.sites[name].event_dim > 0 for name in self._rows]
+        constants = [reading.others[name][0] for name in names if name in reading.others]
+        self._program = reading.program.only(
+            [v for r in self._rows.values() for v in r] + constants
+        )
+        self.size = sum(prod(reading.shapes[name]) for name in reading.block)
+        self._keys = np.arange(self.size + 1)
+        self._reader = Interpreter(self.size)
+        given = inputs(self._reader, reading.shapes, reading.block)
+        self.groups = 1
+        if reading.noise:
+            given[reading.noise.name] = np.ones(reading.shapes[reading.noise.name])
+            self.groups = given[reading.noise.name].size
+        self._inputs = list(given.values())
+
+    def values(self, *data: np.ndarray) -> tuple[Iterator[tuple[str, Rows, np.ndarray]], float]:
+        """Each site's rows with their noise groups, and the log density of the constant sites."""
+        out = self._reader.run(self._program, [*self._inputs, *data])
+        width, noise = len(Rows._fields), self._reading.noise
+        groups: Any = [_ONE_GROUP] * len(self._rows)
+        if noise and self.groups > 1:
+            scales = self._program.only(rows.scale for rows in self._rows.values())
+            groups = noise_groups(scales, self._reading.shapes, noise.name, noise.sign, *data)
+
+        def sites() -> Iterator[tuple[str, Rows, np.ndarray]]:
+            for i, name in enumerate(self._rows):
+                residual, *rest = out[width * i : width * (i + 1)]
+                yield name, Rows(self._reader.form(residual), *rest), groups[i]
+
+        return sites(), sum(out[width * len(self._rows) :])
+
+    def __call__(self, *data: np.ndarray) -> Stack:
+        sites, log_norm = self.values(*data)
+        return self.stack(sites, log_norm)
+
+    def stack(self, sites: Any, log_norm: float = 0.0) -> Stack:
+        pieces, counts, total = [], np.zeros(self.groups), 0
+        for (name, rows, group), has_event in zip(sites, self._has_event, strict=True):
+            shape, power = rows.residual.shape, row_power(rows, has_event)
+            keys = self._keys if rows.residual.size <= 16 else None
+            site = whiten(name, rows.residual, rows.scale, float(rows.share), power, group, keys)
+            pieces.append(site.piece.over(self._keys))
+            counts[site.groups] += site.counts
+            log_norm += site.log_norm
+            total += site.piece.matrix.shape[0]
+            if rows.extra.ndim or rows.extra:
+                extra = np.where(rows.power > 0, rows.power * rows.extra, 0.0)
+                log_norm += forms.spread(extra, shape[: len(shape) - has_event]).sum()
+        return Stack(tuple(pieces), float(log_norm), counts, total)

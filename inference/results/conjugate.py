@@ -1,0 +1,340 @@
+"""A posterior in closed form: Gaussian, or normal-inverse-gamma where the noise is unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln
+
+from ..errors import ImproperPosteriorError, NotConjugateError
+from ..gaussian.base import Gaussian, SingularError
+from ..gaussian.solve import solve
+from ..reading import forms
+from ..reading.call import Call
+from ..reading.design import Design, inputs
+from ..reading.forms import Form
+from ..reading.interpreter import Interpreter
+from ..reading.linear import Stack
+from ..reading.structure import read_values
+from .prediction import Prediction
+from .solution import Chains, LeaveOneOut
+
+MONTE_CARLO_DRAWS = 20_000  # for deterministic sites that are not linear in the Gaussian ones
+MAX_VALUES = 250_000_000  # in a covariance matrix or an array of draws: 2 GB
+
+
+class NoisePrior(NamedTuple):
+    """Each variance v has the density exp(c − (a + 1) log v − b / v)."""
+
+    name: str
+    shape: tuple[int, ...]
+    sign: float  # the site is the variance to this power
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+
+
+class Solved(NamedTuple):
+    gaussian: Gaussian  # at unit noise
+    point: np.ndarray  # its mean, and a final 1
+    a: np.ndarray  # the posterior of each variance is InverseGamma(a, b); a is infinite if known
+    b: np.ndarray
+    log_evidence: float
+
+    @property
+    def scale2(self) -> np.ndarray:
+        """By group, the factor from unit-noise variances to squared Student-t scales."""
+        return np.where(np.isinf(self.a), 1.0, self.b / self.a)
+
+    @property
+    def inflation(self) -> np.ndarray:
+        """By group, the ratio of a Student-t's variance to its squared scale."""
+        with np.errstate(divide="ignore"):
+            return np.where(self.a > 1, 1 + 1 / (self.a - 1), np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """The `Solution` that `exact` returns. It is factored when first read."""
+
+    call: Call
+    shapes: Mapping[str, tuple[int, ...]]  # of the coordinates of each Gaussian site
+    zero_sum: np.ndarray | None
+    noise: NoisePrior | None
+    prior: Stack
+    data: Stack
+    data_sites: tuple[str, ...]
+
+    def __reduce__(self) -> tuple:
+        return Conjugate, tuple(getattr(self, f.name) for f in fields(self))
+
+    def with_data(self, data: Stack, call: Call) -> Conjugate:
+        return Conjugate(
+            call, self.shapes, self.zero_sum, self.noise, self.prior, data, self.data_sites
+        )
+
+    @property
+    def latent(self) -> tuple[str, ...]:
+        return self.call.named("latent")
+
+    @property
+    def deterministic(self) -> tuple[str, ...]:
+        return self.call.named("deterministic")
+
+    @property
+    def chains(self) -> Chains | None:
+        return None
+
+    @property
+    def log_evidence(self) -> float:
+        return self.solved.log_evidence
+
+    @property
+    def log_evidence_error(self) -> float:
+        return 0.0
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(prod, self.shapes.values()))
+
+    @cached_property
+    def group(self) -> np.ndarray:
+        """The noise group of each coordinate."""
+        found = np.zeros(self.size, int)
+        if len(self.prior.counts) > 1:
+            places = []
+            for matrix, _, group in self.prior.pieces + self.data.pieces:
+                rows, columns = matrix[:, :-1].nonzero()
+                places.append((columns, np.broadcast_to(group, matrix.shape[0])[rows]))
+            columns, groups = map(np.concatenate, zip(*places, strict=True))
+            found[columns] = groups
+            if (mixed := found[columns] != groups).any():
+                raise NotConjugateError(
+                    f"{self.name_of(columns[mixed][0])} is shared by rows with different noise "
+                    "variances. Use fit(), which samples them."
+                )
+        return found
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        try:
+            shapes = list(self.shapes.values())
+            return solve(self.prior.matrices, self.data.matrices, shapes, self.zero_sum)
+        except SingularError as error:
+            weights = np.abs(error.direction) if len(error.direction) == self.size else np.ones(1)
+            involved = np.flatnonzero(weights > 1e-6 * weights.max())
+            names = ", ".join(map(self.name_of, involved[:6])) + ", ..." * (len(involved) > 6)
+            raise ImproperPosteriorError(
+                f"the posterior is improper: neither a prior nor the data determine {names}. Give "
+                "a proper prior, drop a redundant column, or add rows. (A stream with flat priors "
+                "may start from no rows.)"
+            ) from None
+
+    @cached_property
+    def solved(self) -> Solved:
+        gaussian, both = self.gaussian, (self.prior, self.data)
+        point = np.append(gaussian.mean, 1.0)
+        squares = sum(stack.squares(point) for stack in both)
+        free = np.ones(self.size) if self.zero_sum is None else _free(self.zero_sum)
+        log_evidence = sum(stack.log_norm for stack in both) - gaussian.log_det / 2
+        log_evidence += free.sum() * np.log(2 * np.pi) / 2
+        if self.noise is None:
+            log_evidence -= np.sum(squares) / 2
+            return Solved(gaussian, point, np.full(1, np.inf), np.ones(1), float(log_evidence))
+        spare = (
+            self.prior.counts + self.data.counts - np.bincount(self.group, free, len(self.noise.a))
+        )
+        a, b = self.noise.a + spare / 2, self.noise.b + squares / 2
+        if not (a > 0).all():
+            raise ImproperPosteriorError(
+                f"the posterior is improper: {self.noise.name!r} needs {int(-2 * a.min()) + 1} more "
+                "rows than the fit holds. Add rows, forget less, or give the noise or a proper prior."
+            )
+        log_evidence += (self.noise.c + gammaln(a) - a * np.log(b)).sum()
+        return Solved(gaussian, point, a, b, float(log_evidence))
+
+    def mean(self, site: str) -> np.ndarray:
+        if self.noise and site == self.noise.name:
+            a, b = self.solved.a, self.solved.b
+            mean = b / a * self.solved.inflation if self.noise.sign > 0 else a / b
+            return mean.reshape(self.noise.shape)
+        form = self._form(site)
+        return self._estimates(site)[0] if form is None else forms.value(form, self.solved.point)
+
+    def std(self, site: str) -> np.ndarray:
+        if self.noise and site == self.noise.name:
+            dof = self.solved.a - (2 if self.noise.sign > 0 else 0)
+            with np.errstate(divide="ignore"):
+                return self.mean(site) / np.sqrt(np.maximum(dof, 0)).reshape(self.noise.shape)
+        form = self._form(site)
+        if form is None:
+            return self._estimates(site)[1]
+        scale2, group = self.spread(form)
+        return np.sqrt(scale2 * np.where(scale2 > 0, self.solved.inflation[group], 0))
+
+    def marginal(self, site: str) -> Any | None:
+        from scipy import stats
+
+        if self.noise and site == self.noise.name:
+            a, b = (x.reshape(self.noise.shape) for x in (self.solved.a, self.solved.b))
+            return (
+                stats.invgamma(a, scale=b) if self.noise.sign > 0 else stats.gamma(a, scale=1 / b)
+            )
+        form = self._form(site)
+        return None if form is None else self.distribution(self.mean(site), *self.spread(form))
+
+    def distribution(self, mean: np.ndarray, scale2: np.ndarray, group: np.ndarray) -> Any:
+        """Normal or Student-t. A constant gets the least positive scale, which SciPy accepts."""
+        from scipy import stats
+
+        scale = np.maximum(np.sqrt(scale2), np.finfo(float).tiny)
+        return (
+            stats.t(2 * self.solved.a[group], mean, scale)
+            if self.noise
+            else stats.norm(mean, scale)
+        )
+
+    def spread(self, form: Form) -> tuple[np.ndarray, np.ndarray]:
+        """The squared scale of each entry of a form, and its noise group."""
+        design = Design(form, np.arange(self.size + 1))
+        step = max(2**20 // (self.size + 1), 1) if design.density > 0.25 else max(form.size, 1)
+        parts = (slice(s, min(s + step, form.size)) for s in range(0, form.size, step))
+        variance = [self.gaussian.variance(design.rows(part)[:, :-1]) for part in parts]
+        group = self.groups_of(form)
+        assert group is not None
+        return np.concatenate([[], *variance]).reshape(form.shape) * self.solved.scale2[
+            group
+        ], group
+
+    def groups_of(self, form: Form) -> np.ndarray | None:
+        """The noise group of each entry, or None if one mixes several."""
+        found = np.zeros(form.size, int)
+        if len(self.prior.counts) > 1:
+            rows, keys, _ = forms.entries(form)
+            rows, groups = rows[keys < self.size], self.group[keys[keys < self.size]]
+            found[rows] = groups
+            if (found[rows] != groups).any():
+                return None
+        return found.reshape(form.shape)
+
+    def cov(self, sites: Sequence[str], entries: np.ndarray | None = None) -> np.ndarray:
+        sizes = [prod(self.call.sites[site].shape) for site in sites]
+        chosen = np.arange(sum(sizes)) if entries is None else np.asarray(entries)
+        _require_room(len(chosen) ** 2, "Use .std, or the covariance of some entries of .sample().")
+        noise = self.noise.name if self.noise else None
+        if any(site != noise and self._form(site) is None for site in sites):
+            return self._drawn.cov(sites, entries)
+        keys, parts, own = np.arange(self.size + 1), [], []
+        for site, size in zip(sites, sizes, strict=True):
+            form = None if site == noise else self._form(site)
+            parts.append(
+                sparse.csr_array((size, len(keys))) if form is None else Design(form, keys).sparse
+            )
+            own.append(self.std(site).ravel() ** 2 if form is None else np.zeros(size))
+        rows = sparse.vstack(parts, "csr")[chosen][:, :-1]
+        sd = np.sqrt(self.solved.scale2 * self.solved.inflation)[self.group]
+        if np.isinf(sd).any():
+            return np.full((len(chosen),) * 2, np.inf)
+        # The coefficients' mean does not depend on the noise, so the two are uncorrelated.
+        found = self.gaussian.cov(rows @ sparse.diags_array(sd))
+        found[np.diag_indices_from(found)] += np.concatenate(own)[chosen]
+        return found
+
+    def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
+        _require_room(n * self.size, "Ask for fewer draws.")
+        rng, solved, found = np.random.default_rng(seed), self.solved, {}
+        draws = self.gaussian.noise(rng, n)
+        if self.noise:
+            variance = solved.b / rng.gamma(solved.a, size=(n, len(solved.a)))
+            draws *= np.sqrt(variance)[:, self.group if len(solved.a) > 1 else [0]]
+            found[self.noise.name] = (variance**self.noise.sign).reshape(n, *self.noise.shape)
+        draws += solved.point[:-1]
+        start = 0
+        for site, shape in self.shapes.items():
+            values, start = draws[:, start : start + prod(shape)], start + prod(shape)
+            if self.call.sites[site].coordinates is not None:
+                matrix = Design(self._values[site], np.arange(self.size + 1)).sparse
+                values = (matrix[:, :-1] @ draws.T).T
+                values += matrix[:, [-1]].toarray().T
+            found[site] = values.reshape(n, *self.call.sites[site].shape)
+        return {site: found[site] for site in self.latent}
+
+    def predict(self, call: Call) -> Prediction:
+        from .conjugate_prediction import predict
+
+        return predict(self, call)
+
+    def leave_one_out(self, call: Call) -> LeaveOneOut:
+        from .conjugate_loo import leave_one_out
+
+        return leave_one_out(self, call)
+
+    def as_draws(self, n: int) -> Any:
+        """The same posterior as independent draws, for what has no closed form."""
+        from .sampled import Sampled
+
+        n = max(1000, min(n, 5 * 10**7 // max(self.size, 1)))
+        return Sampled(self.call, Chains({k: x[None] for k, x in self.sample(n, 0).items()}))
+
+    def forms_of(self, program: Any, shapes: Mapping[str, tuple[int, ...]]) -> list[Form | None]:
+        """A program's outputs as forms, with None for those that read more than the block."""
+        reader = Interpreter(self.size)
+        found = reader.run(program, list(inputs(reader, shapes, list(self.shapes)).values()))
+        return [None if value is None else reader.form(value) for value in found]
+
+    @cached_property
+    def _drawn(self) -> Any:
+        return self.as_draws(MONTE_CARLO_DRAWS)
+
+    def _estimates(self, site: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._drawn.mean(site), self._drawn.std(site)
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        """The forms of the sites that are not plain coordinates."""
+        names = [n for n in self.shapes if self.call.sites[n].coordinates is not None]
+        names += self.deterministic
+        program, shapes = read_values(
+            self.call, self.shapes, lambda t: [t[n]["value"] for n in names]
+        )
+        return dict(zip(names, self.forms_of(program, shapes), strict=True))
+
+    def _form(self, site: str) -> Form | None:
+        if site in self.shapes and self.call.sites[site].coordinates is None:
+            return inputs(Interpreter(self.size), self.shapes, list(self.shapes))[site]
+        form = self._values[site]
+        return None if form is None or self.groups_of(form) is None else form
+
+    def name_of(self, coordinate: int) -> str:
+        """Such as w['income']."""
+        for site, shape in self.shapes.items():
+            if coordinate < prod(shape):
+                if not shape or self.call.sites[site].coordinates is not None:
+                    return site
+                index, coords = np.unravel_index(coordinate, shape), self.call.coords
+                labels = [
+                    coords[d][i] if d in coords else i
+                    for d, i in zip(self.call.dims[site], index, strict=True)
+                ]
+                return f"{site}[{', '.join(map(str, labels))}]"
+            coordinate -= prod(shape)
+        raise IndexError(coordinate)
+
+
+def _free(zero_sum: np.ndarray) -> np.ndarray:
+    """One for each coordinate, but zero for the first of each constrained group."""
+    free = np.ones(len(zero_sum))
+    groups, first = np.unique(zero_sum, return_index=True)
+    free[first[groups >= 0]] = 0
+    return free
+
+
+def _require_room(values: int, remedy: str) -> None:
+    if values > MAX_VALUES:
+        raise ValueError(f"{values:,} values are past the limit of {MAX_VALUES:,} (2 GB). {remedy}")
