@@ -34,6 +34,7 @@ MAX_DENSE = 500  # parameters, for a dense preconditioner
 
 def nuts(
     model: Callable[..., Any],
+    /,
     *args: Any,
     seed: int = 0,
     draws: int = 1000,

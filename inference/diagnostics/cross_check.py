@@ -16,7 +16,7 @@ from ..results.posterior import Posterior
 from ..results.replay import MAX_VALUES, Draws, require_room, size_of
 from ..results.solution import Chains, Solution
 from .convergence import MIN_ESS
-from .labels import entry_labels
+from .labels import entry_labels, layout
 from .verdict import Check, judge
 
 DRAWS = 1000
@@ -52,9 +52,14 @@ def cross_check(
             f"result is a {type(result).__name__}; pass what exact, fit, nuts or learn_graph "
             "returned, and your own MCMC as the second argument"
         )
-    solution, size = result.solution, size_of(result._call, result.solution.latent)
-    needs_rows = samples is None or args or kwargs
-    call = result.fitted_call(*args, **(kwargs or {})) if needs_rows else result._call
+    solution, size = result.solution, size_of(layout(result), result.solution.latent)
+    needs_rows = args or kwargs or result._has_rows
+    if samples is None and not (args or kwargs or result._has_rows):
+        raise ValueError(
+            "a posterior from update or Dask does not keep its rows, and NUTS needs them. "
+            "Pass them again, as in cross_check(post, args=(X, y))."
+        )
+    call = result.fitted_call(*args, **(kwargs or {})) if needs_rows else layout(result)
     if samples is None:
         require_run(DRAWS if draws is None else draws, chains, size)
     else:

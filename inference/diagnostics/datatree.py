@@ -8,9 +8,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from numpyro.distributions import ImproperUniform
@@ -18,37 +18,20 @@ from numpyro.distributions import ImproperUniform
 from ..backends.nuts import require_run
 from ..reading.call import Call, float64
 from ..reading.missing import unwrap
+from ..reading.program import evaluate
 from ..results import replay
-from ..results.solution import Solution
-from .labels import axis_labels
+from ..results.posterior import Posterior
+from .labels import axis_labels, layout
 from .summary import chosen_sites
-
-if TYPE_CHECKING:
-    from ..results.posterior import Posterior
 
 LARGE_GROUP = 25_000_000  # values, above which a group is made only on request: 200 MB
 PRIOR_DRAWS = 500
 SAMPLE_DIMS = ["chain", "draw"]
 
 
-def to_arviz(post: Posterior, **options: Any) -> xr.DataTree:
-    return build_tree(post.solution, post._call, post.method, rows=holds_rows(post), **options)
-
-
-def holds_rows(post: Posterior) -> bool:
-    """False for a streamed posterior, which has let its data go."""
-    try:
-        return post.call is not None
-    except ValueError:
-        return False
-
-
-def build_tree(
-    solution: Solution,
-    call: Call,
-    method: str,
+def to_arviz(
+    post: Posterior,
     *,
-    rows: bool = True,
     sites: str | Sequence[str] | None = None,
     draws: int = 1000,
     chains: int = 4,
@@ -61,7 +44,8 @@ def build_tree(
 
     `predictive` and `log_likelihood` are included by default unless they would exceed 200 MB.
     """
-    sites = chosen_sites(solution, call, sites)
+    solution, rows, sites = post.solution, post._has_rows, chosen_sites(post, sites)
+    call = post.call if rows else layout(post)
     if solution.chains is None:
         require_run(draws, chains, replay.size_of(call, solution.latent))
         shape, latent = (chains, draws), solution.sample(chains * draws, seed)
@@ -78,7 +62,7 @@ def build_tree(
         warnings.warn(
             "the predictive and log-likelihood groups would exceed 200 MB each, and are left out. "
             "Pass predictive= and log_likelihood= to choose; .loo() does not need them.",
-            stacklevel=4,
+            stacklevel=3,
         )
     predictive = bool(observed) and (fits if predictive is None else predictive)
     log_likelihood = bool(observed) and (fits if log_likelihood is None else log_likelihood)
@@ -116,7 +100,7 @@ def build_tree(
     groups["posterior"].attrs = {
         "inference_library": "numpyro-exact",
         "inference_library_version": version("numpyro-exact"),
-        "method": method,
+        "method": post.method,
         **({} if solution.log_evidence is None else {"log_evidence": float(solution.log_evidence)}),
     }
     return xr.DataTree.from_dict(groups)
@@ -160,14 +144,11 @@ def _group(
 
 def _has_proper_prior(call: Call) -> bool:
     """Whether running the model forwards draws from its prior."""
-    flat = []
 
-    def look() -> None:
+    def proper() -> list[Any]:
         trace = call.trace({})
-        for site in call.named("latent"):
-            base, mask = unwrap(trace[site]["fn"])
-            flat.append(isinstance(base, ImproperUniform) or mask is False)
+        parts = [unwrap(trace[site]["fn"]) for site in call.named("latent")]
+        return [jnp.asarray(mask & (type(base) is not ImproperUniform)) for base, mask in parts]
 
     with float64(call):
-        jax.eval_shape(look)
-    return not any(flat) and not call.named("factor")
+        return not call.named("factor") and all(map(np.all, evaluate(proper)))

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
 
 from ..reading.call import Call
+from ..results.posterior import Posterior
+
+
+def layout(post: Posterior) -> Call:
+    """The call that gives a posterior's sites their shapes and labels; it may lack the rows."""
+    return post._batches.first
 
 
 def axis_labels(call: Call, site: str) -> list[np.ndarray]:
@@ -19,10 +25,19 @@ def axis_labels(call: Call, site: str) -> list[np.ndarray]:
     return found
 
 
+def entry_label(call: Call, site: str, position: int) -> str:
+    """The name of one entry, or of one vector of a multivariate observation, by flat position."""
+    axes = axis_labels(call, site)
+    if call.sites[site].kind == "observed":
+        axes = axes[: len(axes) - call.sites[site].event_dim]
+    at = np.unravel_index(position, [len(axis) for axis in axes])
+    return _name(site, [axis[i] for axis, i in zip(axes, at, strict=True)])
+
+
 def entry_labels(call: Call, sites: Iterable[str]) -> list[str]:
     """One name for each entry of the flattened and joined sites."""
-    names = []
-    for site in sites:
-        axes = [[str(label) for label in axis] for axis in axis_labels(call, site)]
-        names += [f"{site}[{', '.join(at)}]" for at in product(*axes)] if axes else [site]
-    return names
+    return [_name(site, at) for site in sites for at in product(*axis_labels(call, site))]
+
+
+def _name(site: str, at: Sequence[object]) -> str:
+    return f"{site}[{', '.join(map(str, at))}]" if at else site

@@ -6,19 +6,16 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ..reading.call import Call
+from ..results.posterior import Posterior
 from ..results.replay import replay, size_of
 from ..results.solution import Solution
 from .convergence import by_parameter, diagnose
-from .labels import entry_labels
-
-if TYPE_CHECKING:
-    from ..results.posterior import Posterior
+from .labels import entry_labels, layout
 
 LARGE_SITE = 5000  # entries, above which a deterministic site is left out unless it is named
 BLOCK = 32  # parameters at a time, which keeps the arrays in cache
@@ -31,18 +28,17 @@ def summary(
     """One row an entry: mean, sd, central interval and, for draws, ArviZ's diagnostics."""
     if not 0 < prob < 1:
         raise ValueError(f"prob is {prob!r}; give a probability between 0 and 1, such as 0.9")
-    sites = chosen_sites(post.solution, post._call, sites)
-    parts = [_rows(post, site, prob) for site in sites if size_of(post._call, [site])]
-    return pd.concat(parts).set_axis(entry_labels(post._call, sites))
+    sites = chosen_sites(post, sites)
+    parts = [_rows(post, site, prob) for site in sites if size_of(layout(post), [site])]
+    return pd.concat(parts).set_axis(entry_labels(layout(post), sites))
 
 
-def chosen_sites(solution: Solution, call: Call, sites: str | Sequence[str] | None) -> list[str]:
+def chosen_sites(post: Posterior, sites: str | Sequence[str] | None) -> list[str]:
     """The named sites; by default all but the large deterministic ones."""
+    known, latent = list(post.mean), post.solution.latent
     if sites is None:
-        small = [site for site in solution.deterministic if size_of(call, [site]) <= LARGE_SITE]
-        return [*solution.latent, *small]
+        return [k for k in known if k in latent or size_of(layout(post), [k]) <= LARGE_SITE]
     sites = [sites] if isinstance(sites, str) else list(sites)
-    known = [*solution.latent, *solution.deterministic]
     if not sites or not set(sites) <= set(known):
         raise ValueError(f"sites is {sites}; choose one or more of {known}")
     return sites
@@ -73,7 +69,7 @@ def _rows(post: Posterior, site: str, prob: float, first: int | None = None) -> 
         columns = [np.ravel(x)[:first] for x in (post.mean[site], post.std[site], *ends)]
         return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
-    values = site_chains(solution, post._call, site)
+    values = site_chains(solution, layout(post), site)
     values = values.reshape(*values.shape[:2], -1)[..., :first]
 
     def block(start: int) -> pd.DataFrame:
@@ -92,7 +88,7 @@ def _rows(post: Posterior, site: str, prob: float, first: int | None = None) -> 
 
 def preview(post: Posterior) -> tuple[str, pd.DataFrame, str]:
     """A heading, the first rows of each latent site as text, and what they leave out."""
-    call, chains = post._call, post.solution.chains
+    call, chains = layout(post), post.solution.chains
     heading = f"Posterior by {post.method}"
     if post.log_evidence is not None:
         error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""

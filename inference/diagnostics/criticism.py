@@ -1,0 +1,237 @@
+"""Two separate questions in plain words: was the computation right, and does the model fit?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from ..reading.call import Call
+from ..reading.missing import unwrap
+from ..results import replay
+from ..results.graph_fit import GraphFit
+from ..results.posterior import Posterior
+from ..results.prediction import Prediction
+from ..results.solution import LeaveOneOut
+from .convergence import MAX_R_HAT, MIN_ESS
+from .labels import entry_label
+from .loo import MAX_K
+from .verdict import Check
+
+LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
+FEWEST_ROWS = 20
+HIDDEN_READINGS = 400
+MAX_TESTED_NODES = 500
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "unknown", "caution", "fail"]
+    topic: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Criticism:
+    """A posterior with its data, and what the findings and the plots both read."""
+
+    post: Posterior
+    call: Call
+
+    @classmethod
+    def of(cls, result: Posterior | Check | Criticism) -> Criticism:
+        if isinstance(result, Check):
+            return cls(result.result, result.call or result.result.call)
+        return result if isinstance(result, Criticism) else cls(result, result.call)
+
+    @cached_property
+    def loo(self) -> LeaveOneOut:
+        return self.post.solution.leave_one_out(self.call)
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return self.post.solution.predict(self.call)
+
+    @cached_property
+    def site(self) -> str:
+        """The observed site with the most observations."""
+        return max(self.call.named("observed"), key=lambda k: replay.present(self.call, k).sum())
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """LOO-PIT as normal scores, which are standard normal if the model is right."""
+        return special.ndtri(np.clip(self.loo.pit, 1e-16, 1 - 1e-16))
+
+    def row(self, at: Any) -> str:
+        return entry_label(self.call, str(self.loo.site[at]), self.loo.position[at])
+
+
+def cross_check_finding(check: Check | None) -> Finding:
+    if check is None:
+        return Finding("unknown", "Cross-check", "Not run. Report cross_check(result) to add it.")
+    status: Any = {"agree": "ok", "inconclusive": "caution", "disagree": "fail"}[check.verdict]
+    return Finding(status, "Cross-check", f"{check.verdict.capitalize()}. {check.reason}")
+
+
+def sampler_findings(post: Posterior, table: pd.DataFrame) -> Iterator[Finding]:
+    """R-hat, effective size, divergences and k̂ of the posterior's own draws."""
+    chains = post.solution.chains
+    if chains is None:
+        yield Finding("ok", "Sampling", "None: the posterior is a closed form.")
+        return
+    r_hat = table["r_hat"][table["sd"] > 0].fillna(np.inf)
+    if len(r_hat):
+        text = f"At most {r_hat.max():.3f}, for {r_hat.idxmax()}; up to {MAX_R_HAT} is good."
+        yield Finding(_grade(r_hat.max(), MAX_R_HAT, 1.1), "R-hat", text)
+    ess = table[["ess_bulk", "ess_tail"]].min(axis=1).fillna(0)
+    text = f"At least {ess.min():,.0f}, for {ess.idxmin()}; {MIN_ESS} or more is good."
+    yield Finding(_grade(-ess.min(), -MIN_ESS, -MIN_ESS / 10), "Effective draws", text)
+    if "diverging" in chains.stats:
+        diverging = chains.stats["diverging"]
+        text = f"{diverging.sum():,} in {diverging.size:,} transitions."
+        yield Finding(_grade(diverging.mean(), 0, 0.01), "Divergences", text)
+    if chains.pareto_k is not None:
+        text = f"{chains.pareto_k:.2f} for the proposal; up to {MAX_K} is good."
+        yield Finding(_grade(chains.pareto_k, MAX_K, 1), "Pareto k̂", text)
+
+
+def fit_findings(fit: Criticism) -> Iterator[Finding]:
+    """Calibration, patterns in the residuals, influential rows, and conflict with the prior."""
+    known = np.isfinite(fit.scores)
+    if known.sum() < FEWEST_ROWS:
+        text = f"Not tested: that takes {FEWEST_ROWS} observations of single numbers."
+        yield Finding("unknown", "Calibration (LOO-PIT)", text)
+    else:
+        yield _calibration(fit.scores[known])
+        yield _outliers(fit, known.sum())
+        yield _patterns(fit)
+    yield _influence(fit)
+    yield _prior_conflict(fit)
+
+
+def graph_findings(fit: GraphFit) -> Iterator[Finding]:
+    """How well the graph predicts hidden readings, and how many of its edges are stable."""
+    n, rng = len(fit.nodes), np.random.default_rng(0)
+    rows = np.array(fit.readings[:HIDDEN_READINGS], dtype=float)
+    # One reading is hidden in each row, at a few nodes: each pattern of gaps costs a solve.
+    at = np.arange(len(rows)), rng.choice(rng.permutation(n)[:40], len(rows))
+    truth, known = rows[at], ~np.isnan(rows[at])
+    if n > MAX_TESTED_NODES or known.sum() < FEWEST_ROWS:
+        text = f"Not tested: that takes {FEWEST_ROWS} rows, and {MAX_TESTED_NODES} nodes at most."
+        yield Finding("unknown", "Hidden readings", text)
+    else:
+        rows[at] = np.nan
+        guess = fit.denoise(rows)
+        z = (truth - guess.mean["readings"][at])[known] / guess.std["readings"][at][known]
+        yield _calibration(z, "Hidden readings")
+    if fit.stability is not None and len(edges := fit.edges):
+        share = (edges["stability"] >= 0.5).mean()
+        text = f"{share:.0%} of the edges are found again in most halves of the rows."
+        yield Finding("ok" if share >= 0.5 else "caution", "Stability", text)
+
+
+def _grade(value: float, good: float, bad: float) -> Any:
+    return "ok" if value <= good else "caution" if value <= bad else "fail"
+
+
+def _calibration(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding:
+    n, faults = len(z), []
+    if abs(z.mean()) > max(0.1, -special.ndtri(LEVEL / 2) / np.sqrt(n)):
+        faults.append(f"the predictions are too {'low' if z.mean() > 0 else 'high'}")
+    spread = stats.chi2.cdf(n * z.var(), n - 1)
+    if min(spread, 1 - spread) < LEVEL / 2 and not 0.9 < z.std() < 1.1:
+        faults.append(f"the errors are {z.std():.2g} times as large as the model expects")
+    if z.std() > 0:
+        if stats.kurtosistest(z).pvalue < LEVEL and abs(excess := stats.kurtosis(z)) > 0.3:
+            weight = "heavier" if excess > 0 else "lighter"
+            faults.append(f"the errors have {weight} tails than the model allows")
+        elif stats.skewtest(z).pvalue < LEVEL and abs(stats.skew(z)) > 0.2:
+            faults.append("the errors are skewed")
+    distance = stats.kstest(z, "norm", method="asymp")
+    if not faults and distance.pvalue < LEVEL and distance.statistic > 0.02:
+        faults.append("the errors do not have the model's distribution")
+    inside = np.mean(np.abs(z) < special.ndtri(0.95))
+    text = f"{inside:.0%} of left-out observations fall in their 90% interval"
+    text += f". But {', and '.join(faults)}." if faults else ", and their spread and shape fit."
+    return Finding("fail" if faults else "ok", topic, text)
+
+
+def _outliers(fit: Criticism, n: int) -> Finding:
+    sizes = np.nan_to_num(np.abs(fit.scores))
+    far = np.flatnonzero(sizes > -special.ndtri(LEVEL / 2 / n))
+    if not len(far):
+        return Finding("ok", "Outliers", "No observation is further out than chance allows.")
+    text = f"Too far from the prediction to be chance: {_some_rows(fit, far, sizes)}."
+    return Finding("fail", "Outliers", text)
+
+
+def _patterns(fit: Criticism) -> Finding:
+    """Whether the errors bend or fan out with the prediction."""
+    rows = (fit.loo.site == fit.site) & np.isfinite(fit.scores)
+    z, mean = fit.scores[rows], np.ravel(fit.prediction.mean[fit.site])[fit.loo.position[rows]]
+    if len(z) < FEWEST_ROWS or not np.isfinite(mean).all():
+        return Finding("unknown", "Predictive check", "Not tested: too few finite predictions.")
+    faults = []
+    if np.ptp(z) > 0 and len(np.unique(mean)) > 1:
+        x = (mean - mean.mean()) / mean.std()
+        # Shrinkage tilts the errors along the predictions, so the straight part is taken out.
+        bend = x**2 - x * np.mean(x**3)
+        tests = {"grow or shrink with the prediction": stats.spearmanr(x, np.abs(z))}
+        if bend.std() > 1e-6:
+            tests["bend with the prediction"] = stats.pearsonr(bend, z)
+        faults = [k for k, t in tests.items() if t.pvalue < LEVEL and abs(t.statistic) > 0.1]
+    text = " and ".join(faults) or "show no trend in size or sign along the predictions"
+    return Finding("fail" if faults else "ok", "Predictive check", f"The errors {text}.")
+
+
+def influence_of(loo: LeaveOneOut) -> tuple[str, np.ndarray, float]:
+    """The name of the measure of influence, its values, and the level that is too high."""
+    if loo.pareto_k is not None:
+        return "Pareto k̂", loo.pareto_k, MAX_K
+    values = loo.lpd - loo.elpd if loo.leverage is None else loo.leverage
+    return "p_loo" if loo.leverage is None else "leverage", values, max(0.5, 3 * values.mean())
+
+
+def _influence(fit: Criticism) -> Finding:
+    name, values, limit = influence_of(fit.loo)
+    high = np.flatnonzero(values > limit)
+    if not len(high):
+        return Finding("ok", "Influential rows", f"None: {name} is at most {values.max():.2g}.")
+    text = f"The fit leans on {_some_rows(fit, high, values)} ({name} above {limit:.2g})."
+    return Finding("caution", "Influential rows", text)
+
+
+def _some_rows(fit: Criticism, rows: np.ndarray, size: np.ndarray) -> str:
+    names = ", ".join(fit.row(at) for at in rows[np.argsort(-size[rows])[:3]])
+    return names + (f" and {len(rows) - 3:,} more" if len(rows) > 3 else "")
+
+
+def _prior_conflict(fit: Criticism) -> Finding:
+    """How many prior sds each entry lies from its prior mean, given the entry's parents."""
+    call, sites = fit.call, fit.post.solution.latent
+
+    def distances(trace: replay.Trace, key: Any) -> dict[str, Any]:
+        found = {}
+        for site in sites:
+            mean, variance = replay.moments(trace[site], key)
+            base, mask = unwrap(trace[site]["fn"])  # a masked prior is flat
+            mask = jnp.reshape(mask, np.shape(mask) + (1,) * base.event_dim)
+            found[site] = mask * (trace[site]["value"] - mean) / variance**0.5
+        return found
+
+    found = replay.Replayer(call, fit.post.solution.sample(50, 0), distances).gather(0)
+    sizes = {
+        k: np.nan_to_num(np.abs(x.mean(0)), posinf=0).ravel() for k, x in found.items() if x.size
+    }
+    site = max(sizes, key=lambda k: sizes[k].max())
+    limit = max(4, -special.ndtri(LEVEL / 2 / replay.size_of(call, sites)))
+    if sizes[site].max() <= limit:
+        return Finding("ok", "Prior and data", "No estimate lies far out in its prior.")
+    name = entry_label(call, site, sizes[site].argmax())
+    text = f"They conflict: {name} lies {sizes[site].max():,.0f} prior sds from its prior mean."
+    return Finding("fail", "Prior and data", text)
