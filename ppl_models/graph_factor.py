@@ -159,11 +159,17 @@ def _observe(values: np.ndarray, mean: jax.Array, root: jax.Array) -> None:
         block = jnp.where(real[:, :, None] & real[:, None, :], block, np.eye(real.shape[1]))
         known = jnp.where(missing, 0, np.nan_to_num(values) - mean)
         pull = real * jnp.take_along_axis(known[rows] @ precision, columns, axis=1)
-        factor = jnp.linalg.cholesky(block)
-        gaps = cho_solve((factor, True), -pull[..., None])[..., 0]
-        filled = mean + known.at[rows[:, None], columns].add(gaps)
-        pivots = jnp.diagonal(factor, axis1=1, axis2=2)
-        numpyro.factor("gaps", real.sum() * np.log(2 * np.pi) / 2 - jnp.log(pivots).sum())
+        system = jnp.concatenate([block, -pull[..., None]], axis=2)
+        solved, pivots = jax.lax.scan(_eliminate, system, np.arange(real.shape[1]))
+        filled = mean + known.at[rows[:, None], columns].add(solved[..., -1])
+        numpyro.factor("gaps", (real.sum() * np.log(2 * np.pi) - jnp.log(pivots).sum()) / 2)
     with numpyro.plate("row", len(values)):
         rows_prior = dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)
         numpyro.sample("signals", rows_prior, obs=filled)
+
+
+def _eliminate(systems: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A Gauss–Jordan step on many small systems. Batched LAPACK can deadlock parallel chains."""
+    pivots = systems[:, index, index]
+    rows = systems[:, index] / pivots[:, None]
+    return (systems - systems[:, :, index, None] * rows[:, None]).at[:, index].set(rows), pivots

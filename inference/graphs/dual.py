@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-DIRECT = 200  # nodes, up to which a dense solve beats conjugate gradients
+DIRECT = 100  # nodes, up to which a dense solve beats conjugate gradients
 STEPS = 300
 
 

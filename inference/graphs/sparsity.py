@@ -15,8 +15,9 @@ from .alternation import Alternation, Learned, Penalty
 from .candidates import Candidates
 from .summary import Centred
 
-PRICE = 0.02  # of one more neighbour a node, in the mean log error of predicting from neighbours
-MAX_CHOSEN_DEGREE = 12
+PRICE = 0.03  # of one more neighbour a node, in the mean log error of predicting from neighbours
+SLACK = 0.12  # of the best graph's gain over the sparsest, which a denser one may give up
+MAX_CHOSEN_DEGREE = 10
 
 
 def learn_smooth(
@@ -93,10 +94,10 @@ def _with_edges(
 
 
 def _most_predictive(solve: Callable[[float], Learned], slope: float, data: Centred) -> float:
-    """The slope at which the weighted mean of a node's neighbours best predicts the node."""
+    """The slope of the densest graph whose neighbours predict a node about as well as any do."""
     points, scores = np.ascontiguousarray(data.rows.T), {}
     floor = 1e-4 * data.count * data.spread**2  # so that a duplicate does not decide
-    for trial in 2 * slope * 0.6 ** np.arange(30):
+    for trial in 2 * slope * 0.75 ** np.arange(50):
         graph = solve(trial)
         laplacian = laplacian_of(len(points), graph.source, graph.target, graph.weight)
         degrees = laplacian.diagonal()[:, None]
@@ -107,5 +108,6 @@ def _most_predictive(solve: Callable[[float], Learned], slope: float, data: Cent
         )
         if degree >= min(MAX_CHOSEN_DEGREE, len(points) - 1):
             break
-    least = min(scores.values())
-    return float(next(trial for trial, score in scores.items() if score < least + 1e-9))
+    least, sparsest = min(scores.values()), scores[max(scores)]
+    enough = least + SLACK * (sparsest - least) + 1e-9
+    return float(min(trial for trial, score in scores.items() if score < enough))
