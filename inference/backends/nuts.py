@@ -23,8 +23,9 @@ from tqdm.auto import tqdm
 from ..diagnostics.convergence import by_parameter, r_hat
 from ..reading.call import float64, prepare
 from ..reading.program import evaluate
+from ..results.compiled import compile_with_data
 from ..results.posterior import Posterior
-from ..results.replay import Draws, compile_with_data, require_room, size_of
+from ..results.replay import Draws, require_room, size_of
 from ..results.sampled import Sampled
 from ..results.solution import Chains
 
@@ -105,7 +106,7 @@ class Sampler:
             self._size = sum(int(np.prod(shape)) for shape in self._shapes.values())
             self._near = None if near is None else self._unconstrain(near)
         self._centre, self._factor = _whitening(self._near, self._size)
-        self._start = compile_with_data(self._first_state, np.zeros(self._size), 0)
+        self._start = compile_with_data(self._first_state, np.zeros(self._size), 0, effort=0)
         self._advance = compile_with_data(self._stride, self._start(np.zeros(self._size), 0), 0.8)
 
     def run(
@@ -134,7 +135,7 @@ class Sampler:
                     return None
                 state, output = self._advance(state, float(accept))
                 rows = slice(max(self._warmup - done, 0), self._warmup + draws - done)
-                kept.append(jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows].copy(), output))
+                kept.append(jax.tree.map(lambda x, rows=rows: x[rows].copy(), output))
                 bar.update(STRIDE)
             return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
 
@@ -199,7 +200,7 @@ class Sampler:
         return state, step
 
     def _first_state(self, position: jax.Array, seed: jax.Array) -> Any:
-        return self._kernel(position, 0.8, jax.random.key(seed))[0]
+        return self._kernel(position, 0.8, jax.random.PRNGKey(seed))[0]
 
     def _stride(self, state: Any, accept: jax.Array) -> Any:
         start = ParamInfo(state.z, state.potential_energy, state.z_grad)

@@ -18,7 +18,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
 
     `elpd_diff` is a model's `elpd` minus the best one's, so it is never positive, and `dse` is
     its standard error. `weight` is ArviZ's stacking weight. `log_bayes_factor` is the log evidence
-    minus the highest; it is NaN where the evidence is not known. `bad_k` counts the observations
+    minus the highest; it is NaN after plain NUTS or a flat prior. `bad_k` counts the observations
     whose importance-sampling estimate is unreliable.
     """
     if not isinstance(posteriors, Mapping) or len(posteriors) < 2:
@@ -40,6 +40,8 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     rows, shifted = [], {}
     for name, result in results.items():
         gaps, post = result.elpd_i.values - best.elpd_i.values, posteriors[name]
+        flat = post.structure is not None and post.structure.flat_sites
+        known = post.log_evidence is not None and not flat
         shifted[name] = copy(result)
         shifted[name].elpd_i = result.elpd_i - top
         rows.append(
@@ -50,10 +52,8 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
                 "dse": standard_error(gaps),
                 "p": result.p,
                 "bad_k": int((result.pareto_k > result.good_k).sum()) if result.warning else 0,
-                "log_evidence": np.nan if post.log_evidence is None else post.log_evidence,
-                "log_evidence_error": np.nan
-                if post.log_evidence is None
-                else post.log_evidence_error,
+                "log_evidence": post.log_evidence if known else np.nan,
+                "log_evidence_error": post.log_evidence_error if known else np.nan,
             }
         )
     table = pd.DataFrame(rows, index=list(results)).sort_values("elpd", ascending=False)

@@ -73,7 +73,7 @@ class Criticism:
 
 def cross_check_finding(check: Check | None) -> Finding:
     if check is None:
-        return Finding("unknown", "Cross-check", "Not run. Report cross_check(result) to add it.")
+        return Finding("unknown", "Cross-check", "Not run. To add it, report cross_check(result).")
     status: Any = {"agree": "ok", "inconclusive": "caution", "disagree": "fail"}[check.verdict]
     return Finding(status, "Cross-check", f"{check.verdict.capitalize()}. {check.reason}")
 
@@ -145,7 +145,7 @@ def _calibration(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding
         faults.append(f"the predictions are too {'low' if z.mean() > 0 else 'high'}")
     spread = stats.chi2.cdf(n * z.var(), n - 1)
     if min(spread, 1 - spread) < LEVEL / 2 and not 0.9 < z.std() < 1.1:
-        faults.append(f"the errors are {z.std():.2g} times as large as the model expects")
+        faults.append(f"the errors are {z.std():.3g} times as large as the model expects")
     if z.std() > 0:
         if stats.kurtosistest(z).pvalue < LEVEL and abs(excess := stats.kurtosis(z)) > 0.3:
             weight = "heavier" if excess > 0 else "lighter"
@@ -181,10 +181,14 @@ def _patterns(fit: Criticism) -> Finding:
         x = (mean - mean.mean()) / mean.std()
         # Shrinkage tilts the errors along the predictions, so the straight part is taken out.
         bend = x**2 - x * np.mean(x**3)
-        tests = {"grow or shrink with the prediction": stats.spearmanr(x, np.abs(z))}
+        fan, low, high = stats.spearmanr(x, np.abs(z)), *np.array_split(z[np.argsort(x)], 2)
+        if fan.pvalue < LEVEL and abs(fan.statistic) > 0.1:
+            ratio = high.std() / low.std()
+            faults.append(f"are {ratio:.2g} times as large at high predictions as at low ones")
         if bend.std() > 1e-6:
-            tests["bend with the prediction"] = stats.pearsonr(bend, z)
-        faults = [k for k, t in tests.items() if t.pvalue < LEVEL and abs(t.statistic) > 0.1]
+            curve = stats.pearsonr(bend, z)
+            if curve.pvalue < LEVEL and abs(curve.statistic) > 0.1:
+                faults.append("follow a curve along the predictions, so a term may be missing")
     text = " and ".join(faults) or "show no trend in size or sign along the predictions"
     return Finding("fail" if faults else "ok", "Predictive check", f"The errors {text}.")
 

@@ -131,7 +131,7 @@ def weights(fit: GraphFit) -> Figure:
 @styled
 def edges(fit: GraphFit) -> Figure:
     """An edge's stability is the share of random halves of the rows in which it is found again:
-    trust those near 1. Without `with_stability()`, the heaviest edges are shown."""
+    trust those near 1. Without stabilities, the heaviest edges are shown."""
     table = fit.edges
     if "stability" in table:
         fig, ax = canvas()

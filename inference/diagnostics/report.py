@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
@@ -35,7 +36,8 @@ from .verdict import Check
 
 TABLE_ROWS = 60
 # Up to these sizes a cross-check takes seconds, and the report runs it unasked.
-SMALL_PARAMETERS, SMALL_DATA, SMALL_GRAPH = 200, 200_000, 12
+SMALL_PARAMETERS, SMALL_DATA = 200, 200_000
+SMALL_GRAPH = 30  # nodes, up to which it computes the edges' stability unasked
 
 _COMPUTATION = {
     "ok": "computation right",
@@ -83,8 +85,8 @@ def report(
 ) -> Path:
     """Write one HTML file that works offline, and return its path.
 
-    A result that is not yet a `Check` is cross-checked if it is small; `check` forces or forbids
-    that. `coordinates` places a graph's nodes: an (n, 2) array, or a dict or DataFrame by node.
+    A small posterior is cross-checked first; `check` forces or forbids that, for a graph too.
+    `coordinates` places a graph's nodes: an (n, 2) array, or a dict or DataFrame by node.
     """
     path = Path(path)
     if path.is_dir():
@@ -123,9 +125,7 @@ def report(
 def _checked(result: Any, wanted: bool | None) -> Check | None:
     if isinstance(result, Check):
         return result
-    if wanted is None and isinstance(result, GraphFit):
-        wanted = len(result.nodes) <= SMALL_GRAPH and prod(result.readings.shape) <= SMALL_DATA / 50
-    elif wanted is None and result._has_rows:
+    if wanted is None and isinstance(result, Posterior) and result._has_rows:
         call = result.call
         data = sum(prod(argument.shape) for argument in call.arguments.values())
         data = max(data, size_of(call, call.named("observed")))
@@ -167,10 +167,15 @@ def _judge(
 def _posterior(post: Posterior, check: Check | None) -> list[Section]:
     plots, table = posterior_plots, post.summary()
     answers, fit = _judge(post, check, table)
-    method = f"Method: {post.method}.\n{post.structure or 'Every latent site was sampled.'}"
+    method, sites = f"Method: {post.method}.", {}
+    for site in post.solution.latent:
+        exact = post.structure is not None and site in post.structure.exact_sites
+        why = "" if post.structure is None else f": {post.structure.reasons.get(site, '')}"
+        sites[site] = size_of(layout(post), [site]), f"{'exact' if exact else 'sampled'}{why}"
+    how = pd.DataFrame.from_dict(sites, orient="index", columns=["entries", "how"])[:TABLE_ROWS]
     if post.log_evidence is not None:
         error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
-        method += f"\nLog evidence: {post.log_evidence:,.2f}{error}."
+        method += f" Log evidence: {post.log_evidence:,.2f}{error}."
     shown = plots.notable(post, table, TABLE_ROWS).drop(columns="mcse_sd", errors="ignore")
     note = f"{len(shown)} of {len(table):,} rows: small sites, the worst mixed and the largest."
     overview = [_plot("Estimates", plots.estimates, post, table)]
@@ -180,7 +185,7 @@ def _posterior(post: Posterior, check: Check | None) -> list[Section]:
         overview.append(_plot("The result over the sampled density", plots.densities, check))
     sections = [
         Section("", answers=answers),
-        Section("What was solved exactly, and what was sampled", method),
+        Section("What was solved exactly, and what was sampled", method, how),
         Section("Estimates", note if len(shown) < len(table) else "", as_text(shown), overview),
     ]
     if check is not None:
@@ -206,6 +211,9 @@ def _posterior(post: Posterior, check: Check | None) -> list[Section]:
 
 
 def _graph(fit: GraphFit, check: Check | None, places: Any) -> list[Section]:
+    rows, nodes = fit.readings.shape
+    if fit.stability is None and nodes <= SMALL_GRAPH and 16 <= rows <= SMALL_DATA / nodes:
+        fit = fit.with_stability(splits=10) if isinstance(fit.readings, np.ndarray) else fit
     plots, edges, rounds = graph_plots, fit.edges, len(fit.objective)
     solver = Finding("ok", "Solver", f"Converged at round {rounds}.")
     if not fit.converged:
@@ -240,7 +248,8 @@ def _graph(fit: GraphFit, check: Check | None, places: Any) -> list[Section]:
             if gaps
             else []
         )
-        sections.append(Section("Cross-check", check.reason, check_table(check, 20), drawn))
+        text = "What the check measured, against the NumPyro model's own density."
+        sections.append(Section("Cross-check", text, check_table(check, 20), drawn))
     return sections
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpyro import handlers
 from ..reading.call import Call, float64
 from ..reading.missing import unwrap
 from ..reading.program import evaluate
+from .compiled import compile_with_data
 
 Draws = Mapping[str, np.ndarray]
 Trace = dict[str, dict[str, Any]]
@@ -101,12 +103,12 @@ class Replayer:
             return jax.vmap(one)(values, index)
 
         with float64(call):
-            self._batch = compile_with_data(batch, *self._inputs(0), 0, *extra)
+            self._batch = compile_with_data(batch, *self._inputs(0), 0, *extra, effort=1)
 
     def batches(self, seed: int, *extra: Any) -> Iterator[Any]:
         for start in range(0, self.n, self._step):
             found = self._batch(*self._inputs(start), int(seed), *extra)
-            yield jax.tree.map(lambda x, left=self.n - start: np.asarray(x)[:left], found)
+            yield jax.tree.map(lambda x, left=self.n - start: x[:left], found)
 
     def gather(self, seed: int, *extra: Any) -> Any:
         """The results for all draws, in float64."""
@@ -121,22 +123,6 @@ class Replayer:
     def _inputs(self, start: int) -> tuple[Draws, np.ndarray]:
         index = np.arange(start, start + self._step)
         return {site: x[index % self.n] for site, x in self._draws.items()}, index
-
-
-def compile_with_data(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-    """Compile for float64, with closed-over data as arguments: XLA is slow on large constants."""
-    with jax.enable_x64(True):
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-        data = jax.device_put(list(program.consts))
-        run = jax.jit(lambda data, flat: jax.core.eval_jaxpr(program.jaxpr, data, *flat))
-        executable = run.lower(data, jax.tree.leaves(example)).compile()
-    layout = jax.tree.structure(shapes)
-
-    def compiled(*args: Any) -> Any:
-        with jax.enable_x64(True):
-            return layout.unflatten(executable(data, jax.tree.leaves(args)))
-
-    return compiled
 
 
 def site_key(call: Call, name: str, key: jax.Array) -> jax.Array:
@@ -158,10 +144,8 @@ def redraw(site: dict[str, Any], key: jax.Array) -> Any:
 def moments(site: dict[str, Any], key: jax.Array) -> tuple[Any, Any]:
     """A site's mean and variance given its parents; failing those, a draw and zero."""
     if site["type"] == "sample":
-        try:
+        with suppress(NotImplementedError), np.errstate(all="ignore"):  # they may be infinite
             return pointwise(site).mean, pointwise(site).variance
-        except NotImplementedError:
-            pass
     value = redraw(site, key)
     return value, jnp.zeros(jnp.shape(value))
 
