@@ -109,7 +109,7 @@ def fit_findings(fit: Criticism) -> Iterator[Finding]:
     else:
         yield _calibration(fit.scores[known])
         yield _outliers(fit, known.sum())
-        yield _patterns(fit)
+        yield from _patterns(fit)
     yield _influence(fit)
     yield _prior_conflict(fit)
 
@@ -143,13 +143,15 @@ def _calibration(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding
     n, faults = len(z), []
     if abs(z.mean()) > max(0.1, -special.ndtri(LEVEL / 2) / np.sqrt(n)):
         faults.append(f"the predictions are too {'low' if z.mean() > 0 else 'high'}")
-    spread = stats.chi2.cdf(n * z.var(), n - 1)
-    if min(spread, 1 - spread) < LEVEL / 2 and not 0.9 < z.std() < 1.1:
-        faults.append(f"the errors are {z.std():.3g} times as large as the model expects")
-    if z.std() > 0:
+    spread, size = stats.chi2.cdf(z @ z, n), np.sqrt(z @ z / n)
+    if min(spread, 1 - spread) < LEVEL / 2 and not 0.9 < size < 1.1:
+        faults.append(
+            f"the errors are {'larger' if size > 1 else 'smaller'} than the model expects"
+        )
+    if z.std() > 1e-6:
         if stats.kurtosistest(z).pvalue < LEVEL and abs(excess := stats.kurtosis(z)) > 0.3:
             weight = "heavier" if excess > 0 else "lighter"
-            faults.append(f"the errors have {weight} tails than the model allows")
+            faults.append(f"the tails are {weight} than the model allows")
         elif stats.skewtest(z).pvalue < LEVEL and abs(stats.skew(z)) > 0.2:
             faults.append("the errors are skewed")
     distance = stats.kstest(z, "norm", method="asymp")
@@ -170,18 +172,18 @@ def _outliers(fit: Criticism, n: int) -> Finding:
     return Finding("fail", "Outliers", text)
 
 
-def _patterns(fit: Criticism) -> Finding:
+def _patterns(fit: Criticism) -> Iterator[Finding]:
     """Whether the errors bend or fan out with the prediction."""
     rows = (fit.loo.site == fit.site) & np.isfinite(fit.scores)
     z, mean = fit.scores[rows], np.ravel(fit.prediction.mean[fit.site])[fit.loo.position[rows]]
     if len(z) < FEWEST_ROWS or not np.isfinite(mean).all():
-        return Finding("unknown", "Predictive check", "Not tested: too few finite predictions.")
-    faults = []
-    if np.ptp(z) > 0 and len(np.unique(mean)) > 1:
+        return  # a Cauchy or a categorical observation has no mean to plot against
+    faults, (low, high) = [], np.array_split(z[np.argsort(mean)], 2)
+    if min(low.std(), high.std()) > 1e-6 and len(np.unique(mean)) > 1:
         x = (mean - mean.mean()) / mean.std()
         # Shrinkage tilts the errors along the predictions, so the straight part is taken out.
         bend = x**2 - x * np.mean(x**3)
-        fan, low, high = stats.spearmanr(x, np.abs(z)), *np.array_split(z[np.argsort(x)], 2)
+        fan = stats.spearmanr(x, np.abs(z))
         if fan.pvalue < LEVEL and abs(fan.statistic) > 0.1:
             ratio = high.std() / low.std()
             faults.append(f"are {ratio:.2g} times as large at high predictions as at low ones")
@@ -190,7 +192,7 @@ def _patterns(fit: Criticism) -> Finding:
             if curve.pvalue < LEVEL and abs(curve.statistic) > 0.1:
                 faults.append("follow a curve along the predictions, so a term may be missing")
     text = " and ".join(faults) or "show no trend in size or sign along the predictions"
-    return Finding("fail" if faults else "ok", "Predictive check", f"The errors {text}.")
+    yield Finding("fail" if faults else "ok", "Predictive check", f"The errors {text}.")
 
 
 def influence_of(loo: LeaveOneOut) -> tuple[str, np.ndarray, float]:

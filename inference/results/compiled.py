@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import sha256
+from threading import Lock
 from typing import Any
 
 import jax
 import numpy as np
+
+# XLA's batched LAPACK calls wait for its thread pool, and deadlock if other programs fill it.
+_BATCHED_LAPACK = Lock()
 
 
 @dataclass(unsafe_hash=True)
@@ -53,8 +59,10 @@ def compile_with_data(
         jaxpr.clear()
     layout = jax.tree.structure(shapes)
 
+    turn = _BATCHED_LAPACK if re.search(r"@lapack_.*tensor<(\d+x){3}", text) else nullcontext()
+
     def compiled(*args: Any) -> Any:
-        with jax.enable_x64(True):
+        with turn, jax.enable_x64(True):
             return layout.unflatten(map(np.asarray, executable([*data, *jax.tree.leaves(args)])))
 
     return compiled

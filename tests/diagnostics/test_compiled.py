@@ -1,5 +1,6 @@
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -36,3 +37,11 @@ def test_data_of_one_shape_compile_once_and_are_not_kept():
     gc.collect()
     assert compiled._cached.cache_info().misses == before + 1
     assert all(data() is None for data in kept)
+
+
+def test_batched_factorisations_run_on_many_threads():
+    stack = np.eye(40) * np.arange(1, 201)[:, None, None]
+    function = compiled.compile_with_data(lambda s: jax.numpy.linalg.cholesky(s * stack).sum(), 1.0)
+    with ThreadPoolExecutor(8) as pool:
+        totals = list(pool.map(function, [4.0] * 200, timeout=60))
+    np.testing.assert_allclose(totals, 80 * np.sqrt(np.arange(1, 201)).sum(), rtol=1e-12)

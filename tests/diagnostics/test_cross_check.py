@@ -34,7 +34,7 @@ def test_nuts_leaves_a_wrong_result_that_it_starts_from(fault):
     w = line_draws(X, Y)["w"]
     mean, sd = w.mean((0, 1)), w.std((0, 1))
     wrong = {
-        "mean": w + [0.2 * sd[0], 0, 0],
+        "mean": w + 0.2 * sd * [1, 0, 0],
         "sd": mean + (w - mean) * [1, 0.85, 1],
         "correlation": np.random.default_rng(0).normal(mean, sd, w.shape),
         "units": mean + (w - mean) / 1000,

@@ -1,0 +1,225 @@
+"""The verdict's error rates, and the speed of sampling, summaries, LOO and reports.
+
+Run `python benchmarks/diagnostics.py [verdict fit nuts statistics report]`.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from measure import fresh, peak_mb, process_peak_mb, row, run_sections, seconds, table, warm
+from numpyro.infer import MCMC, NUTS, Predictive
+
+import ppl_inference as ppl
+from ppl_inference.backends.nuts import Sampler
+from ppl_inference.diagnostics.verdict import judge
+from ppl_inference.reading.call import prepare
+from ppl_inference.results.sampled import Sampled
+from ppl_inference.results.solution import Chains
+from ppl_models import linear_regression, smooth_signals
+
+
+def regression(X, y=None):
+    w = numpyro.sample("w", dist.Normal(0, 2).expand([X.shape[1]]).to_event(1))
+    numpyro.sample("y", dist.Normal(X @ w, 1.0), obs=y)
+
+
+def regression_data(rows, columns, seed=0, noise=np.random.Generator.standard_normal):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, columns)) + 0.5 * rng.normal(size=(rows, 1))
+    return X, X @ rng.normal(size=columns) + noise(rng, size=rows)
+
+
+def exact_draws(X, y, seed=1):
+    return {"w": ppl.exact(regression, X, y).sample(4000, seed)["w"].reshape(4, 1000, -1)}
+
+
+def as_sampled(X, y, draws):
+    call = prepare(regression, (X, y), {})
+    return ppl.Posterior(Sampled(call, Chains(draws)), call, "nuts")
+
+
+def verdict():
+    """Real NUTS chains of 4 × 1,000 draws, against exact posteriors and against faulty ones."""
+    faults = ["mean + 0.2 sd", "sd × 1.15", "sd × 0.85", "correlations lost"]
+    table("posterior", "runs", "false alarms", "inconclusive", *(f"caught: {f}" for f in faults))
+    for name, model, rows, columns, runs in [
+        ("Gaussian, 3", regression, 50, 3, 150),
+        ("Student-t, 12", linear_regression, 40, 10, 100),
+        ("Gaussian, 100", regression, 200, 100, 20),
+    ]:
+        X, y = regression_data(rows, columns)
+        post = ppl.exact(model, X, y)
+        sites = post.solution.latent
+
+        def flat(values, lead, sites=sites):
+            return np.concatenate([np.reshape(values[k], (*lead, -1)) for k in sites], -1)
+
+        mean, sd = flat(post.mean, ()), flat(post.std, ())
+        sampler = Sampler(post.call.run, warmup=500, near=post.sample(4000))
+        verdicts = []
+        for seed in range(runs):
+            rng = np.random.default_rng(seed)
+            draws = flat(sampler.run(seed, 1000, 4, progress=False).draws, (4, 1000))
+            reference = flat(post.sample(20_000, seed + 1), (4, 5000))
+            one = np.arange(len(mean)) == rng.integers(len(mean))
+            changed = [mean + (draws - mean) * (1 + step * one) for step in (0.15, -0.15)]
+            trials = [(x, reference) for x in (draws, draws + 0.2 * sd * one, *changed)]
+            trials.append((draws, rng.permuted(reference, axis=1)))
+            verdicts.append([judge(*pair, mean=mean, sd=sd).verdict for pair in trials])
+        verdicts = np.array(verdicts)
+        caught = [f"{share:.0%}" for share in (verdicts[:, 1:] == "disagree").mean(0)]
+        right = list(verdicts[:, 0])
+        row(name, runs, right.count("disagree"), right.count("inconclusive"), *caught)
+
+
+def fit():
+    """How often a regression reads "model misfit"."""
+    from ppl_inference.diagnostics.criticism import Criticism, fit_findings
+
+    table("noise", "rows", "data sets", "misfit", "second look")
+    for name, noise in [
+        ("Gaussian", np.random.Generator.standard_normal),
+        ("Student-t(3)", lambda rng, size: rng.standard_t(3, size)),
+    ]:
+        for rows in 100, 500:
+            found = []
+            for seed in range(50):
+                post = ppl.exact(linear_regression, *regression_data(rows, 4, seed, noise))
+                found.append({finding.status for finding in fit_findings(Criticism.of(post))})
+            misfit = sum("fail" in statuses for statuses in found)
+            row(name, rows, len(found), misfit, sum("caution" in statuses for statuses in found))
+
+
+def sampling_run(method, rows, columns):
+    """The first and second call in this process, on different data of one shape."""
+
+    def stock(X, y):
+        numpyro.enable_x64()
+        mcmc = MCMC(
+            NUTS(regression), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False
+        )
+        mcmc.run(jax.random.key(0), X, y)
+        return np.asarray(mcmc.get_samples()["w"])
+
+    numpyro.set_host_device_count(4 if method == "stock" else 1)  # NumPyro's fastest setting
+    job = {
+        "stock": stock,
+        "nuts": lambda X, y: ppl.nuts(regression, X, y, progress=False),
+        "cross_check": lambda X, y: ppl.cross_check(ppl.exact(regression, X, y), progress=False),
+    }[method]
+    data = [regression_data(int(rows), int(columns), seed) for seed in (0, 1)]
+    return [*(seconds(lambda pair=pair: job(*pair)) for pair in data), process_peak_mb()]
+
+
+def nuts():
+    """Against NumPyro's MCMC with parallel chains, each in a fresh process."""
+    table("call", "rows × columns", "first s", "× MCMC", "second s", "× MCMC", "process MB")
+    for shape in [("200", "5"), ("5000", "30")]:
+        times = {
+            m: fresh(__file__, "sampling", m, *shape) for m in ("stock", "nuts", "cross_check")
+        }
+        for method, (first, second, memory) in times.items():
+            ratios = times["stock"][0] / first, times["stock"][1] / second
+            name = "MCMC" if method == "stock" else method
+            row(name, " × ".join(shape), first, ratios[0], second, ratios[1], memory)
+
+
+def statistics():
+    """Calls on 4,000 draws, against ArviZ and NumPyro. ArviZ's LOO is given the log likelihood."""
+    import arviz_base
+    import arviz_stats
+
+    table("call", "rows × columns", "first s", "warm s", "peer", "peer s", "× faster", "MB")
+    for rows, columns in [(200, 5), (4000, 500)]:
+        X, y = regression_data(rows, columns)
+        draws = exact_draws(X, y)
+        flat = {"w": np.concatenate(draws["w"])}
+
+        def post(X=X, y=y, draws=draws):
+            return as_sampled(X, y, draws)
+
+        def predictive(X=X, flat=flat):
+            with jax.enable_x64(True):
+                return np.asarray(Predictive(regression, flat)(jax.random.key(0), X.copy())["y"])
+
+        def stock_tree(X=X, y=y, draws=draws, flat=flat, predictive=predictive):
+            with jax.enable_x64(True):
+                terms = numpyro.infer.log_likelihood(regression, flat, X.copy(), y.copy())["y"]
+            groups = {"posterior_predictive": predictive(), "log_likelihood": np.asarray(terms)}
+            groups = {name: {"y": x.reshape(4, 1000, -1)} for name, x in groups.items()}
+            return arviz_base.from_dict({"posterior": draws, **groups})
+
+        tree = stock_tree()
+        jobs = {
+            "summary": (lambda: post().summary(), "ArviZ", lambda t=tree: arviz_stats.summary(t)),
+            "loo": (
+                lambda: post().loo(),
+                "ArviZ",
+                lambda t=tree: arviz_stats.loo(t, pointwise=True),
+            ),
+            "to_arviz": (lambda: post().to_arviz(prior=False), "NumPyro, ArviZ", stock_tree),
+            "predict, mean": (
+                lambda: post().predict().mean["y"],
+                "Predictive",
+                lambda: predictive().mean(0),
+            ),
+            "predict, interval": (
+                lambda: post().predict().interval()["y"],
+                "Predictive",
+                lambda: np.quantile(predictive(), [0.05, 0.95], axis=0),
+            ),
+        }
+        for name, (job, peer, peer_job) in jobs.items():
+            first, ours, theirs = (
+                seconds(job),
+                warm(job, 2),
+                warm(peer_job, 2 if rows < 1000 else 1),
+            )
+            row(name, f"{rows} × {columns}", first, ours, peer, theirs, theirs / ours, peak_mb(job))
+
+
+def report_run(kind, rows, columns):
+    """A report in a fresh process, imports included, with any sampling done beforehand."""
+    X, y = regression_data(int(rows), int(columns))
+    judging = 0.0
+    if kind == "graph":
+        result = ppl.learn_graph(smooth_signals, X.cumsum(1))
+    else:
+        post = (
+            ppl.exact(regression, X, y) if kind == "exact" else as_sampled(X, y, exact_draws(X, y))
+        )
+        samples, start = exact_draws(X, y, seed=2), time.perf_counter()
+        result = ppl.cross_check(post, samples)
+        judging = time.perf_counter() - start
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "report.html"
+        taken = seconds(lambda: ppl.report(result, path))
+        return [judging, taken, path.stat().st_size / 1e6, process_peak_mb()]
+
+
+def report():
+    table("result", "rows × columns", "verdict s", "report s", "file MB", "process MB")
+    for kind, *shape in [
+        ("exact", "200", "3"),
+        ("exact", "100000", "20"),
+        ("exact", "4000", "3000"),
+        ("sampled", "100000", "20"),
+        ("sampled", "4000", "3000"),
+        ("graph", "200", "2000"),
+    ]:
+        row(kind, " × ".join(shape), *fresh(__file__, "page", kind, *shape))
+
+
+if __name__ == "__main__":
+    children = {"sampling": sampling_run, "page": report_run}
+    if sys.argv[1:2] and sys.argv[1] in children:
+        print(json.dumps(children[sys.argv[1]](*sys.argv[2:])))
+    else:
+        run_sections({f.__name__: f for f in (verdict, fit, nuts, statistics, report)})
