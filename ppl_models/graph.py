@@ -86,7 +86,7 @@ def as_graph(value: Any, nodes: Sequence[Hashable] | None = None, name: str = "g
     if isinstance(value, Graph):
         return value
     matrix, labels = read_matrix(value, nodes, name)
-    weights = _weights(matrix, labels, name)
+    weights = edge_weights(matrix, labels, name)
     edges = weights.row.astype(np.int64), weights.col.astype(np.int64), weights.data
     for array in edges:
         array.setflags(write=False)
@@ -175,7 +175,7 @@ def _read_networkx(graph: Any, name: str) -> tuple[sparse.csr_array, tuple[Hasha
     return matrix - sparse.diags_array(matrix.diagonal()), tuple(labels)
 
 
-def _weights(matrix: Any, labels: Sequence[Hashable] | None, name: str) -> sparse.coo_array:
+def edge_weights(matrix: Any, labels: Sequence[Hashable] | None, name: str) -> sparse.coo_array:
     """The upper triangle of W, from W itself or from L."""
     is_laplacian = matrix.diagonal().any()
     weights = sparse.triu(-matrix if is_laplacian else matrix, k=1, format="csr")

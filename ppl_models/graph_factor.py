@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import NormalDist
 from typing import Any
 
 import jax
@@ -9,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.linalg import cho_solve
 
 from .graph import as_graph, null_projector
 from .graph_normal import GraphNormal
@@ -25,8 +25,8 @@ from .signals import (
     spread_of,
 )
 
-DEGREE = 4.0  # the prior's mean degree
-LEAK = 0.05  # the total weight of the absent edges, against that of the present ones
+DEGREE = 5  # the prior's mean degree, unless that makes an edge likelier than not
+SHARPNESS = 10  # of the threshold between absent and present edges
 COMMON_PRIOR = 0.5, 0.01  # the inverse gamma's shape and scale
 VAGUE = 10.0  # prior sd of means, in units of the signals' sd
 
@@ -43,11 +43,11 @@ def graph_factor_analysis(
 ) -> None:
     """Each row is x = u + χh + ε plus a common mode, where L = χΛχᵀ and h ~ N(0, Λ†).
 
-    Without `laplacian`, each pair's weight is its `strength` over `scale`². A strength is
-    half-normal if the edge is present and close to zero if not, and h is integrated out. The
-    deterministic sites `weights` and `edge` hold each pair's weight and its probability of being
-    present, in the order of `np.triu_indices`, less the pairs that are ruled out. The common
-    mode is the row's mean, to which each node responds with its own gain, 1 + `loading`.
+    Without `laplacian`, h is integrated out. An edge is present if its pair's normal `affinity`
+    is positive, and its weight is then about 1 / `scale`², and otherwise close to zero. The
+    deterministic sites `weights` and `edge` (one if present, so that its mean is a probability)
+    follow `np.triu_indices`, less the pairs that are ruled out. The common mode is the row's
+    mean, to which each node responds with a gain of 1 + `loading`.
 
     With `laplacian`, χh is the latent site `smooth` and `denoised` is x − ε. Given `noise_scale`
     too, the model is linear-Gaussian.
@@ -57,24 +57,21 @@ def graph_factor_analysis(
         laplacian: a known graph, in any form that `GraphNormal` takes.
         noise_scale: the sd of ε.
         scale: the size of a step along a typical edge; 1 if `laplacian` is given.
-        degree: the mean degree expected beforehand; by default 4.
+        degree: the mean degree expected beforehand; by default 5.
         allowed, forbidden: the pairs that may, or may not, be edges, as a networkx graph or a mask.
     """
     values, nodes = read_rows(signals)
     require_positive(noise_scale=noise_scale, scale=scale, degree=degree)
     if laplacian is None:
         keys = permitted_keys(nodes, allowed, forbidden)
-        _unknown_graph(values, nodes, keys, noise_scale, scale, degree or DEGREE)
+        present = (degree or DEGREE) * len(nodes) / 2 / len(keys)
+        _unknown_graph(
+            values, nodes, keys, noise_scale, scale, present if degree else min(present, 0.5)
+        )
     elif any(setting is not None for setting in (degree, allowed, forbidden)):
         raise ValueError("degree, allowed and forbidden describe an unknown graph. Leave them out.")
     else:
         _known_graph(values, GraphNormal(as_graph(laplacian, nodes), scale or 1.0), noise_scale)
-
-
-def strength_prior(size: int, pairs: int, degree: float) -> tuple[float, float]:
-    """The probability that an edge is present, and the mean strength of one that is absent."""
-    present = min(1.0, degree * size / 2 / pairs)
-    return present, LEAK * min(1.0, present / max(1 - present, present))
 
 
 def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> None:
@@ -93,7 +90,7 @@ def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> No
 
 
 def _unknown_graph(
-    values: np.ndarray, nodes: Nodes, keys: np.ndarray, noise_scale: Any, scale: Any, degree: float
+    values: np.ndarray, nodes: Nodes, keys: np.ndarray, noise_scale: Any, scale: Any, present: float
 ) -> None:
     require_variation(len(values), *extremes(values), nodes)
     size, means = len(nodes), node_means(values)
@@ -108,8 +105,8 @@ def _unknown_graph(
         return value
 
     step, noise = relative("scale", scale), relative("noise_scale", noise_scale)
+    weights = _strengths(len(keys), present) / step**2
     with numpyro.plate("pair", len(keys)):
-        weights = _strengths(*strength_prior(size, len(keys), degree)) / step**2
         numpyro.deterministic("weights", weights / spread**2)
     common = numpyro.sample("relative_common_variance", dist.InverseGamma(*COMMON_PRIOR))
     with numpyro.plate("node", size):
@@ -120,56 +117,104 @@ def _unknown_graph(
     null, identity = null_projector(size, source, target), np.eye(size)
     adjacency = jnp.zeros((size, size)).at[source, target].set(weights)
     adjacency += adjacency.T
-    shifted = jnp.diag(adjacency.sum(axis=1)) - adjacency + null  # its inverse is L† + null
-    covariance = cho_solve((jnp.linalg.cholesky(shifted), True), identity)
-    covariance += noise**2 * (identity - null) + (common - 1) * null
-    # The constant vector is an eigenvector, so the gains change only these terms.
-    gain = 1 + loading - loading.mean()
-    covariance += common / size * (jnp.outer(gain, gain) - 1)
-    _observe(values, mean, spread * jnp.linalg.cholesky(covariance))
+    laplacian = jnp.diag(adjacency.sum(axis=1)) - adjacency
+    # Off the null space, (L† + σ²)⁻¹ = L (I + σ²L)⁻¹.
+    damping, log_damped = _inverse_and_log_det(identity + noise**2 * laplacian)
+    precision = laplacian @ damping + null / common
+    log_det = (
+        _inverse_and_log_det(laplacian + null)[1] - log_damped - null.trace() * jnp.log(common)
+    )
+    unload = identity - (loading - loading.mean())[:, None] / size  # its determinant is one
+    precision = unload.T @ precision @ unload / spread**2
+    _observe(values, _PrecisionNormal(mean, precision, log_det - 2 * size * np.log(spread)))
 
 
-def _strengths(present: float, leak: float) -> jax.Array:
-    slab = dist.HalfNormal(1.0, validate_args=False)  # zero is a strength
-    if present == 1:
-        strength = numpyro.sample("strength", slab)
-        numpyro.deterministic("edge", jnp.ones_like(strength))
+def _strengths(pairs: int, present: float) -> jax.Array:
+    """Each pair's strength, when an edge is present with about this probability.
+
+    A soft threshold on a normal variable makes most strengths tiny without the valley between a
+    spike and a slab, which NUTS seldom crosses. Edges that are certain are half-normal.
+    """
+    if present >= 1:
+        with numpyro.plate("pair", pairs):
+            strength = numpyro.sample("strength", dist.HalfNormal(1.0, validate_args=False))
+            numpyro.deterministic("edge", jnp.ones(pairs))
         return strength
-    spike = dist.Exponential(1 / leak, validate_args=False)
-    choice = dist.Categorical(probs=jnp.array([1 - present, present]))
-    mixture = dist.MixtureGeneral(choice, [spike, slab], support=slab.support, validate_args=False)
-    strength = numpyro.sample("strength", mixture)
-    odds = np.log(present / (1 - present)) + slab.log_prob(strength) - spike.log_prob(strength)
-    numpyro.deterministic("edge", jax.nn.sigmoid(odds))
-    return strength
+    density = numpyro.sample("mean_affinity", dist.Normal(NormalDist().inv_cdf(present), 0.4))
+    with numpyro.plate("pair", pairs):
+        affinity = numpyro.sample("affinity", dist.Normal(density))
+        numpyro.deterministic("edge", jnp.where(affinity > 0, 1.0, 0.0))
+    return jax.nn.sigmoid(SHARPNESS * affinity) * jnp.exp(0.7 * affinity) / 2
 
 
-def _observe(values: np.ndarray, mean: jax.Array, root: jax.Array) -> None:
-    """Rows from N(mean, root rootᵀ), with the missing readings integrated out.
+def _observe(values: np.ndarray, prior: _PrecisionNormal) -> None:
+    """Rows from `prior`, with the missing readings integrated out.
 
     p(seen) = p(seen, gaps) / p(gaps | seen), at any gaps; their conditional mean is the simplest.
     """
     missing, filled = np.isnan(values), values
     rows = np.flatnonzero(missing.any(axis=1))
     if len(rows):
-        precision = cho_solve((root, True), np.eye(len(root)))
+        mean, precision = prior.mean, prior.precision
         columns = np.argsort(~missing[rows], axis=1)[:, : missing.sum(axis=1).max()]
         real = missing[rows[:, None], columns]  # the rest pads every row to the same count
         block = precision[columns[:, :, None], columns[:, None, :]]
         block = jnp.where(real[:, :, None] & real[:, None, :], block, np.eye(real.shape[1]))
         known = jnp.where(missing, 0, np.nan_to_num(values) - mean)
         pull = real * jnp.take_along_axis(known[rows] @ precision, columns, axis=1)
-        system = jnp.concatenate([block, -pull[..., None]], axis=2)
-        solved, pivots = jax.lax.scan(_eliminate, system, np.arange(real.shape[1]))
-        filled = mean + known.at[rows[:, None], columns].add(solved[..., -1])
-        numpyro.factor("gaps", (real.sum() * np.log(2 * np.pi) - jnp.log(pivots).sum()) / 2)
+        covariance, log_det = _inverse_and_log_det(block)
+        filled = mean + known.at[rows[:, None], columns].add(-(covariance * pull[:, None]).sum(2))
+        numpyro.factor("gaps", (real.sum() * np.log(2 * np.pi) - log_det.sum()) / 2)
     with numpyro.plate("row", len(values)):
-        rows_prior = dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)
-        numpyro.sample("signals", rows_prior, obs=filled)
+        numpyro.sample("signals", prior, obs=filled)
 
 
-def _eliminate(systems: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A Gauss–Jordan step on many small systems. Batched LAPACK can deadlock parallel chains."""
-    pivots = systems[:, index, index]
-    rows = systems[:, index] / pivots[:, None]
-    return (systems - systems[:, :, index, None] * rows[:, None]).at[:, index].set(rows), pivots
+@jax.custom_jvp
+def _inverse_and_log_det(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Of small positive definite matrices, by the sweep operator.
+
+    LAPACK's threads fight those of parallel chains, and its batched calls can deadlock them.
+    """
+
+    def sweep(swept: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        here, pivot = jnp.arange(swept.shape[-1]) == index, swept[..., index, index]
+        row = jnp.where(here, -1, swept[..., index, :])
+        update = row[..., :, None] * (row / pivot[..., None])[..., None, :]
+        return jnp.where(here | here[:, None], 0, swept) - update, pivot
+
+    swept, pivots = jax.lax.scan(sweep, matrices, jnp.arange(matrices.shape[-1]))
+    return -swept, jnp.log(pivots).sum(axis=0)
+
+
+@_inverse_and_log_det.defjvp
+def _by_products(primals: Any, tangents: Any) -> Any:
+    (inverse, log_det), (change,) = _inverse_and_log_det(*primals), tangents
+    return (inverse, log_det), (-inverse @ change @ inverse, (inverse * change).sum((-2, -1)))
+
+
+class _PrecisionNormal(dist.Distribution):
+    """A multivariate normal whose precision and its log determinant are already known."""
+
+    support = dist.constraints.real_vector
+    pytree_data_fields = ("loc", "precision", "log_det")
+
+    def __init__(self, loc: jax.Array, precision: jax.Array, log_det: jax.Array) -> None:
+        self.loc, self.precision, self.log_det = loc, precision, log_det
+        super().__init__((), loc.shape)
+
+    @property
+    def mean(self) -> jax.Array:
+        return self.loc
+
+    @property
+    def variance(self) -> jax.Array:
+        return _inverse_and_log_det(self.precision)[0].diagonal()
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        centred = value - self.loc
+        square = jnp.sum(centred @ self.precision * centred, axis=-1)
+        return (self.log_det - square - len(self.loc) * np.log(2 * np.pi)) / 2
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        covariance = _inverse_and_log_det(self.precision)[0]
+        return jax.random.multivariate_normal(key, self.loc, covariance, sample_shape)

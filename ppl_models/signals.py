@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .frames import as_array
-from .graph import is_networkx, read_matrix
+from .graph import edge_weights, is_networkx, read_matrix
 
 MAX_PAIRS = 2_000_000  # that a model will hold as one latent site
 
@@ -114,6 +114,8 @@ def pair_keys(mask: Any, nodes: Sequence[Hashable], name: str) -> np.ndarray:
         mask = mask.copy()
         mask.add_nodes_from(nodes)
     matrix = read_matrix(mask, nodes, name)[0]
+    if not matrix.diagonal().any():
+        edge_weights(matrix, nodes, name)  # refuses a negative one
     source, target = sparse.triu(matrix, k=1).nonzero()
     return np.sort(source.astype(np.int64) * len(nodes) + target)
 

@@ -87,6 +87,6 @@ def fit_graph(
     call = prepare(partial(graph_factor_analysis, **settings), (signals,), {})
     with float64(call):
         sampler = Sampler(call.run, warmup=WARMUP)
-    found = sampler.run(seed, draws, chains, progress=progress)
+    found = sampler.run(seed, draws, chains, accept=0.9, progress=progress)
     warn_if_unmixed(found)
     return GraphPosterior(Sampled(call, found), call, "nuts")

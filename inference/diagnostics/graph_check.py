@@ -29,8 +29,9 @@ from ppl_models.signals import MAX_PAIRS, permitted_keys
 from ..backends.nuts import Sampler
 from ..graphs.alternation import Penalty
 from ..reading.call import float64, prepare
+from ..results.compiled import compile_with_data
 from ..results.graph_fit import GraphFit
-from ..results.replay import Draws, compile_with_data, simulate
+from ..results.replay import Draws, simulate
 from ..results.solution import Chains
 from .cross_check import read_samples
 from .verdict import Check, judge

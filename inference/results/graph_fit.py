@@ -128,6 +128,11 @@ class GraphFit:
             f"{len(self.pairs()[0]):,} edges, {state})"
         )
 
+    def _repr_html_(self) -> str:
+        from ..diagnostics.pages import graph_card
+
+        return graph_card(self)
+
 
 def edge_table(
     nodes: Nodes, source: np.ndarray, target: np.ndarray, columns: Mapping[str, Any], by: str

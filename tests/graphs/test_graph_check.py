@@ -1,0 +1,28 @@
+from dataclasses import replace
+
+import graph_problems as problems
+import numpy as np
+import pytest
+
+from ppl_inference import cross_check, learn_graph
+from ppl_models import graph_factor_analysis, log_degree, smooth_signals
+
+
+@pytest.mark.parametrize("model", [graph_factor_analysis, smooth_signals, log_degree])
+def test_a_fit_agrees_and_wrong_graphs_disagree(model):
+    signals = problems.field(6, 40)
+    if model is not log_degree:
+        signals[[3, 3, 8], [0, 2, 4]] = np.nan
+    fit = learn_graph(model, signals, degree=3)
+    check = cross_check(fit, chains=2, draws=2000)
+    assert check.verdict == "agree", check.reason
+    order = np.roll(np.arange(6), 1)
+    assert cross_check(replace(fit, laplacian=fit.laplacian[order][:, order])).verdict == "disagree"
+    assert cross_check(replace(fit, laplacian=1.01 * fit.laplacian)).verdict == "disagree"
+
+
+def test_a_large_graph_is_judged_by_its_gradient_alone():
+    fit = learn_graph(smooth_signals, problems.field(60, 20), degree=4)
+    assert "stationary" in cross_check(fit).reason and cross_check(fit).verdict == "inconclusive"
+    assert cross_check(replace(fit, signals=fit.readings)).verdict == "disagree"
+    assert cross_check(replace(fit, beta=1.05 * fit.beta)).verdict == "disagree"
