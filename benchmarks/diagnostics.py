@@ -190,7 +190,7 @@ def report_run(kind, rows, columns):
     X, y = regression_data(int(rows), int(columns))
     judging = 0.0
     if kind == "graph":
-        result = ppl.learn_graph(smooth_signals, X.cumsum(1))
+        result = ppl.learn_graph(smooth_signals, X + np.roll(X, 1, axis=1))
     else:
         post = (
             ppl.exact(regression, X, y) if kind == "exact" else as_sampled(X, y, exact_draws(X, y))

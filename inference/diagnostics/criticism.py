@@ -18,7 +18,8 @@ from ..results import replay
 from ..results.graph_fit import GraphFit
 from ..results.posterior import Posterior
 from ..results.prediction import Prediction
-from ..results.solution import LeaveOneOut
+from ..results.sampled import Sampled
+from ..results.solution import Chains, LeaveOneOut
 from .convergence import MAX_R_HAT, MIN_ESS
 from .labels import entry_label
 from .loo import MAX_K
@@ -26,6 +27,7 @@ from .verdict import Check
 
 LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
 FEWEST_ROWS = 20
+PICTURE_DRAWS = 500
 HIDDEN_READINGS = 400
 MAX_TESTED_NODES = 500
 
@@ -55,7 +57,20 @@ class Criticism:
 
     @cached_property
     def prediction(self) -> Prediction:
-        return self.post.solution.predict(self.call)
+        solution = self.post.solution
+        if solution.chains is not None:  # a picture needs fewer draws than an estimate
+            few = {site: x[None] for site, x in solution.sample(PICTURE_DRAWS, 0).items()}
+            solution = Sampled(self.call, Chains(few))
+        return solution.predict(self.call)
+
+    @cached_property
+    def simulated(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The places and values of the main site's observations, and data sets like them."""
+        observed = np.ravel(self.call.observed[self.site])
+        rows = np.flatnonzero(~np.isnan(observed))
+        count = int(np.clip(200_000 // len(rows), 20, PICTURE_DRAWS))
+        fakes = self.prediction.sample(count)[self.site].reshape(count, -1)
+        return rows, observed[rows], fakes[:, rows]
 
     @cached_property
     def site(self) -> str:
@@ -105,6 +120,9 @@ def fit_findings(fit: Criticism) -> Iterator[Finding]:
     known = np.isfinite(fit.scores)
     if known.sum() < FEWEST_ROWS:
         text = f"Not tested: that takes {FEWEST_ROWS} observations of single numbers."
+        yield Finding("unknown", "Calibration (LOO-PIT)", text)
+    elif fit.loo.pareto_k is not None and np.mean(fit.loo.pareto_k > MAX_K) > 0.1:
+        text = "Not tested: importance sampling fails on over a tenth of the observations."
         yield Finding("unknown", "Calibration (LOO-PIT)", text)
     else:
         yield _calibration(fit.scores[known])
@@ -199,8 +217,9 @@ def influence_of(loo: LeaveOneOut) -> tuple[str, np.ndarray, float]:
     """The name of the measure of influence, its values, and the level that is too high."""
     if loo.pareto_k is not None:
         return "Pareto k̂", loo.pareto_k, MAX_K
-    values = loo.lpd - loo.elpd if loo.leverage is None else loo.leverage
-    return "p_loo" if loo.leverage is None else "leverage", values, max(0.5, 3 * values.mean())
+    if loo.leverage is None:
+        return "p_loo", loo.lpd - loo.elpd, max(1.0, 10 * np.mean(loo.lpd - loo.elpd))
+    return "leverage", loo.leverage, float(np.clip(3 * loo.leverage.mean(), 0.5, 0.99))
 
 
 def _influence(fit: Criticism) -> Finding:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -54,11 +55,14 @@ def notable(post: Posterior, table: pd.DataFrame, count: int) -> pd.DataFrame:
 
 @styled
 def estimates(post: Posterior, table: pd.DataFrame | None = None) -> Figure:
-    """Each row has its own scale, so compare a bar with the zero line and not with other bars.
-    Of many parameters, those furthest from zero in sds and the worst mixed are shown."""
+    """Entries of one site with like sds share a scale, and other rows each have their own. Of
+    many parameters, those furthest from zero in sds and the worst mixed are shown."""
     table = notable(post, post.summary() if table is None else table, ROWS)
     mean, low, high = (table.iloc[:, column].to_numpy() for column in (0, 2, 3))
     reach = np.maximum(np.abs(low), np.abs(high))
+    sites = table.assign(reach=reach).groupby([name.partition("[")[0] for name in table.index])
+    alike = sites["sd"].transform("max") < 4 * sites["sd"].transform("min")
+    reach = np.where(alike, sites["reach"].transform("max"), reach)
     reach, rows = np.where(reach > 0, reach, 1), np.arange(len(table))
     fig, ax = canvas(0.9 + 0.21 * len(table))
     ax.axvline(0, color=GREY, linewidth=0.8)
@@ -95,17 +99,19 @@ def densities(check: Check) -> Figure:
     most come first."""
     chains, solution, worst = _chains_of(check), check.result.solution, worst_rows(check, 4)
     fig, axes = panels(list(check.table.index[worst]))
+    marginals, tails = cache(solution.marginal), [0.002, 0.998]
     for ax, at in zip(axes, worst, strict=True):
         site, position, draws = _entry(chains, solution.latent, at)
-        marginal = solution.marginal(site)
-        if solution.chains is not None:
-            own = _entry(solution.chains, solution.latent, at)[2]
+        if solution.chains is None:
+            marginal = marginals(site)
+            own = np.array([np.ravel(marginal.ppf(level))[position] for level in tails])
         else:
-            own = solution.sample(1000, 0)[site].reshape(1000, -1)[:, position]
-        ends = np.concatenate([np.quantile(x, [0.002, 0.998]) for x in (draws, own)])
+            own = _entry(solution.chains, solution.latent, at)[2]
+        ends = np.concatenate([np.quantile(x, tails) for x in (draws, own)])
+        ends = ends[np.isfinite(ends)]
         edges = np.histogram_bin_edges(ends, 36)
         ax.stairs(_density(draws, edges), edges, fill=True, color=ORANGE, alpha=0.5, label="MCMC")
-        if marginal is None:
+        if solution.chains is not None:
             ax.plot((edges[1:] + edges[:-1]) / 2, _density(own, edges), color=BLUE, label="result")
         else:
             grid = np.linspace(edges[0], edges[-1], 120)
@@ -186,6 +192,10 @@ def ranks(result: Posterior | Check) -> Figure:
     return finish(fig, axes[0], 5)
 
 
+def _marker(points: np.ndarray) -> float:
+    return float(np.clip(50 / np.sqrt(len(points)), 3, 8))
+
+
 def _spread_out(size: np.ndarray) -> np.ndarray:
     """The places of the largest values, and of a random share of the others."""
     chosen = np.random.default_rng(0).permutation(len(size))[:POINTS]
@@ -197,22 +207,34 @@ def predictive(result: Posterior | Check | Criticism) -> Figure:
     """About nine observations in ten should lie in the band, evenly from left to right. Of many
     rows, a random share and the most extreme are shown."""
     fit = Criticism.of(result)
-    observed = np.ravel(fit.call.observed[fit.site])
-    rows = np.flatnonzero(~np.isnan(observed))
-    low, high = fit.prediction.interval(0.9)[fit.site].reshape(2, -1)[:, rows]
-    mean, observed = np.ravel(fit.prediction.mean[fit.site])[rows], observed[rows]
-    by_mean = np.isfinite(mean).all() and np.ptp(mean) > 0.05 * np.median(high - low)
+    rows, observed, fakes = fit.simulated
+    mean = np.ravel(fit.prediction.mean[fit.site])[rows]
+    by_mean = np.isfinite(mean).all() and np.ptp(mean) > 0.2 * np.median(np.abs(fakes - mean))
     x = mean if by_mean else rows
+    # Rows with like predictions pool their simulated errors, which smooths the band.
+    trend = mean if by_mean and not fit.call.sites[fit.site].discrete else np.zeros(len(rows))
+    groups = np.array_split(np.argsort(x), min(len(x), 30))
+    ends = [np.quantile(fakes[:, group] - trend[group], [0.05, 0.95]) for group in groups]
+    middles = [x[group].mean() for group in groups]
+    low, high = (trend + np.interp(x, middles, end) for end in np.transpose(ends))
+    name = short(fit.site)
+    measure = f"observed {name}"
+    if np.ptp(trend) > 10 * np.median(high - low):  # the band would be too thin to see
+        low, high, observed, measure = (
+            low - trend,
+            high - trend,
+            observed - trend,
+            "observed less predicted",
+        )
     shown = _spread_out(np.maximum(low - observed, observed - high))
     shown = shown[np.argsort(x[shown])]
     x, low, high, observed = (values[shown] for values in (x, low, high, observed))
     fig, ax = canvas()
     ax.fill_between(x, low, high, color=BAND, label="90% predictive band")
     outside = (observed < low) | (observed > high)
-    ax.plot(x[~outside], observed[~outside], ".", color=BLUE, ms=3, label="inside")
-    ax.plot(x[outside], observed[outside], ".", color=RED, ms=4, label="outside")
-    name = short(fit.site)
-    ax.set(xlabel=f"predicted {name}" if by_mean else "row", ylabel=f"observed {name}")
+    ax.plot(x[~outside], observed[~outside], ".", color=BLUE, ms=_marker(x), label="inside")
+    ax.plot(x[outside], observed[outside], ".", color=RED, ms=_marker(x) + 1, label="outside")
+    ax.set(xlabel=f"predicted {name}" if by_mean else "row", ylabel=measure)
     return finish(fig, ax)
 
 
@@ -220,9 +242,7 @@ def predictive(result: Posterior | Check | Criticism) -> Figure:
 def replicates(result: Posterior | Check | Criticism) -> Figure:
     """The observations should look like one more of the data sets that the fitted model makes."""
     fit = Criticism.of(result)
-    observed = fit.call.observed[fit.site]
-    fakes = fit.prediction.sample(20)[fit.site][:, ~np.isnan(observed)]
-    observed = observed[~np.isnan(observed)]
+    observed, fakes = fit.simulated[1], fit.simulated[2][:20]
     ends = np.concatenate([np.quantile(x, [0.002, 0.998]) for x in (fakes, observed)])
     edges = np.histogram_bin_edges(ends, int(np.clip(np.sqrt(observed.size), 8, 60)))
     if fit.call.sites[fit.site].discrete:
@@ -235,7 +255,8 @@ def replicates(result: Posterior | Check | Criticism) -> Figure:
         line.set_alpha(0.3)
     lines[0].set_label("20 simulated data sets")
     ax.plot(middles, _density(observed, edges), color="black", lw=1.8, label="observed")
-    ax.set(xlabel=short(fit.site), ylabel="density")
+    ax.set(xlabel=short(fit.site), ylabel="density", ylim=(0, None))
+    ax.locator_params("x", integer=fit.call.sites[fit.site].discrete)
     return finish(fig, ax)
 
 
@@ -266,7 +287,7 @@ def influence(result: Posterior | Check | Criticism) -> Figure:
     values = np.minimum(values, 10 * limit)
     shown = _spread_out(values)
     fig, ax = canvas()
-    ax.plot(shown, values[shown], ".", color=BLUE, ms=3, label="observations")
+    ax.plot(shown, values[shown], ".", color=BLUE, ms=_marker(shown), label="observations")
     ax.axhline(limit, color=RED, linestyle="--", linewidth=1, label="influential above")
     top = values.argmax()
     side = "left" if top < len(values) / 2 else "right"
