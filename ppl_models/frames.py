@@ -12,9 +12,9 @@ def is_frame(value: Any) -> bool:
     """Whether `value` is a DataFrame or Series of a library that narwhals knows."""
     if isinstance(value, np.ndarray | float | int | None):
         return False
-    from narwhals.dependencies import is_into_dataframe, is_into_series
+    import narwhals as nw
 
-    return is_into_dataframe(value) or is_into_series(value)
+    return nw.dependencies.is_into_dataframe(value) or nw.dependencies.is_into_series(value)
 
 
 def frame_labels(value: Any) -> tuple[list[Any] | None, np.ndarray | None]:

@@ -1,25 +1,37 @@
-"""Triangular algebra on stacks of small matrices, where a loop over the stack would be slow."""
+"""Triangular algebra on stacks of matrices: LAPACK on each large one, NumPy across small ones."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import blas, lapack
+
+_LARGE = 48
 
 
 def cholesky(a: np.ndarray) -> np.ndarray:
-    """Lower factors, with NaN for each matrix that is not positive definite."""
-    try:
-        return np.linalg.cholesky(a)
-    except np.linalg.LinAlgError:
-        return np.full(a.shape, np.nan) if a.ndim == 2 else np.stack([cholesky(m) for m in a])
+    """Lower factors from lower triangles, with NaN for each matrix that is not positive definite."""
+    if a.shape[-1] < _LARGE:
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            pass
+    out = np.array(a, order="C")
+    for matrix in out.reshape(-1, *a.shape[-2:]):
+        if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
+            matrix[:] = np.nan
+    return out
 
 
 def solve(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray:
     """Solve a x = b for triangular `a` of shape (..., k, k) and `b` of shape (..., k, p)."""
-    size = a.shape[-1]
-    if a.size < 4 * size**2 and b.size and np.diagonal(a, 0, -1, -2).all():
-        return solve_triangular(a, b, lower=lower, check_finite=False)
-    x = np.empty(b.shape)
+    size, x = a.shape[-1], np.empty(b.shape)
+    if size >= _LARGE and b.size:
+        for at in np.ndindex(b.shape[:-2]):
+            flip = a[at].flags.c_contiguous  # BLAS reads such a matrix as its transpose, uncopied
+            x[at] = blas.dtrsm(
+                1.0, a[at].T if flip else a[at], b[at], lower=lower != flip, trans_a=flip
+            )
+        return x
     for i in range(size) if lower else range(size - 1, -1, -1):
         known = slice(0, i) if lower else slice(i + 1, size)
         rest = (a[..., i, None, known] @ x[..., known, :])[..., 0, :]

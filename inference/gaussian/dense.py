@@ -35,7 +35,7 @@ def compress(chunk: Chunk, rows: int, columns: int, targets: int = 1) -> np.ndar
 
     size = columns - targets
     if size and rows > 4 * columns and rows * columns**2 > 10**6:
-        factor = _by_gram(chunks, size)
+        factor = _by_centred_gram(chunks, chunk(slice(0, min(rows, 64))), size)
         if factor is not None:
             return factor
     return householder(chunks(), columns, targets)
@@ -51,6 +51,30 @@ def householder(chunks: Any, columns: int, targets: int) -> np.ndarray:
     size = columns - targets
     factor[size, size:] = np.linalg.norm(factor[size:, size:], axis=0)
     return factor[: size + 1]
+
+
+def _by_centred_gram(
+    chunks: Callable[[], Iterator[np.ndarray]], head: np.ndarray, size: int
+) -> np.ndarray | None:
+    """Columns far from zero are nearly parallel, so first take the steadiest one out of the rest."""
+    with np.errstate(all="ignore"):
+        mean = head.mean(0)
+        steadiness = np.nan_to_num(mean[:size] ** 2 / head[:, :size].var(0), posinf=1e30)
+        pivot = int(steadiness.argmax())
+        if steadiness[np.arange(size) != pivot].sum() < 1e3:
+            return _by_gram(chunks, size)
+        shift = np.where(np.arange(len(mean)) == pivot, 0.0, mean / mean[pivot])
+
+    def centred() -> Iterator[np.ndarray]:
+        for rows in chunks():
+            base = rows[:, pivot, None]
+            yield rows - (base[0] if (base == base[0]).all() else base) * shift
+
+    factor = _by_gram(centred, size)
+    if factor is not None:
+        top = factor[:-1] + factor[:-1, pivot, None] * shift
+        factor[:-1] = householder([top], len(shift), len(shift) - size)[:-1]
+    return factor
 
 
 def _by_gram(chunks: Callable[[], Iterator[np.ndarray]], size: int) -> np.ndarray | None:

@@ -6,6 +6,7 @@ import inspect
 import zlib
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from numbers import Number
 from typing import Any
 
@@ -99,6 +100,24 @@ def clean(key: Key, value: Any, *, keep_frames: bool = False, guard: bool = True
     if array.size <= COPY_LIMIT or array.dtype == bool:
         return Argument(array.copy(), columns, index)
     return Argument(array.view(), columns, index, _checksum(array) if guard else None)
+
+
+def require_aligned(arguments: Mapping[Key, Argument]) -> None:
+    """Refuse two pandas objects that have the same labels in different orders."""
+    labelled = [
+        (key, what, labels)
+        for key, a in arguments.items()
+        if a.index is not None and isinstance(a.value, np.ndarray)
+        for what, labels in [("row", a.index), ("column", a.columns)]
+        if labels is not None
+    ]
+    for (one, what, first), (other, _, second) in combinations(labelled, 2):
+        differ = one != other and len(first) == len(second) and not np.array_equal(first, second)
+        if differ and set(first) == set(second):
+            raise ValueError(
+                f"{label(one)} and {label(other)} have different {what} labels: the same ones, in "
+                "another order. Align them with .loc, or pass .to_numpy() to match by position."
+            )
 
 
 def take(value: Any, index: np.ndarray, axis: int = 0) -> Any:

@@ -8,6 +8,7 @@ give them the distribution that they had.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from ppl_models.frames import is_frame
 
-from .arguments import Argument, Key, by_name, clean, join, label, take
+from .arguments import Argument, Key, by_name, clean, join, label, require_aligned, take
 from .call import Call, float64
 from .labels import axes_that_follow
 from .missing import unwrap
@@ -64,7 +65,7 @@ class Batches:
         keys = {*self.row_keys, *self.targets}
         other = call.with_values({key: _disturbed(call.arguments[key].value) for key in keys})
         sites = (*call.named("observed"), *call.named("deterministic"))
-        before, after = (_signature(c, sites, _generic(call)) for c in (call, other))
+        before, after = (_signature(c, sites, generic_values(call)) for c in (call, other))
         grown = axes_that_follow(call, dict.fromkeys(self.row_keys, 0)) or ()
         return frozenset(s for s in sites if _same(before[s], after[s])) - {s for s, _ in grown}
 
@@ -80,18 +81,22 @@ class Batches:
 
     def bind(self, args: tuple, kwargs: Mapping[str, Any]) -> Call:
         """The model on new arguments. Columns go by name, and one row needs no extra axis."""
-        first, arguments = self.first, dict(self._inherited)
+        first, given, rows = self.first, {}, None
         for key, value in by_name(first.names, args, kwargs, first.arguments).items():
             old = first.arguments.get(key)
-            if old is None or value is None:
-                arguments[key] = clean(key, value)
-            else:
-                arguments[key] = _like(key, value, old, key in self.row_keys)
-        return self._call(arguments, len(args))
+            new = clean(key, value) if old is None else _like(key, value, old)
+            if key in self.row_keys and isinstance(new.value, np.ndarray | float | int | np.number):
+                array, shape = np.asarray(new.value), first.arguments[key].shape
+                if array.ndim == len(shape) - 1 and (shape[1:] == (1,) or rows in (None, 1)):
+                    new = Argument(array[:, None] if shape[1:] == (1,) else array[None])
+            if rows is None and key in self.row_keys and new.shape:
+                rows = new.shape[0]
+            given[key] = new
+        require_aligned(given)
+        return self._call(self._inherited | given, len(args))
 
-    def for_prediction(self, args: tuple, kwargs: Mapping[str, Any]) -> Call:
-        """Like `bind`, with NaN for observations that the model cannot do without."""
-        call = self.bind(args, kwargs)
+    def for_prediction(self, call: Call) -> Call:
+        """A bound call, with NaN for observations that the model cannot do without."""
         absent = [
             k for k in self.targets if k not in call.arguments or call.arguments[k].value is None
         ]
@@ -105,7 +110,7 @@ class Batches:
                     shape = self.first.arguments[key].shape
                     rows = next(filter(None, given), shape[:1]) if shape else ()
                     blanks[key] = Argument(np.full(rows + shape[1:], np.nan))
-                call = self._call({**call.arguments, **blanks}, len(args))
+                call = self._call({**call.arguments, **blanks}, call.positional)
         return call
 
     def is_empty(self, call: Call) -> bool:
@@ -129,7 +134,13 @@ class Batches:
         old, new = self.short, shortened(call, self.row_keys)
         for site in self.first.named("observed"):
             if old.sites[site].shape and not (self._several and site in self.fixed_sites):
-                self._check_site(old, new, site, changed, at or _generic(old))
+                self._check_site(old, new, site, changed, at or generic_values(old))
+
+    def changed_prior(self, call: Call) -> str | None:
+        """A latent site whose prior is another under `call`, if there is one."""
+        latent, at = self.first.named("latent"), generic_values(self.first)
+        before, after = (_signature(c, latent, at) for c in (self.first, call))
+        return next((name for name in latent if not _same(before[name], after[name])), None)
 
     @cached_property
     def _several(self) -> bool:
@@ -194,6 +205,15 @@ class Batches:
                 f"{' and '.join(map(label, changed))}, so new ones cannot be added to the fit. "
                 "Fit all the rows together, with NaN for the observations that are to be predicted."
             )
+        # A setting that the caller has changed, such as the noise, holds for the old rows too.
+        settings = {
+            key: a
+            for key, a in new.arguments.items()
+            if isinstance(a.value, float | str | bool | np.ndarray)
+            and key not in axes
+            and m not in a.shape
+        }
+        old = replace(old, arguments={**old.arguments, **settings})
         planted = np.arange(n - 1, -1, -1)[: min(8, (m + 1) // 2)]
         own = np.arange(m - len(planted))
         mixed = new.with_values({
@@ -252,18 +272,13 @@ def shortened(call: Call, keys: tuple[Key, ...] | None = None) -> Call:
     return short if keys or same_latents else call
 
 
-def _like(key: Key, value: Any, old: Argument, has_rows: bool) -> Argument:
-    """A new argument in the column order and rank of the old one."""
-    if type(value) is not np.ndarray and old.columns is not None:
-        if is_frame(old.value):
-            return clean(key, value, keep_frames=True)
+def _like(key: Key, value: Any, old: Argument) -> Argument:
+    """A new argument in the form and column order of the old one."""
+    if type(value) is np.ndarray or type(value) is np.float64:
+        return clean(key, value, guard=False)
+    if old.columns is not None and not is_frame(old.value):
         value = _in_column_order(key, value, old.columns)
-    new = clean(key, value, keep_frames=is_frame(old.value), guard=False)
-    if has_rows and isinstance(new.value, np.ndarray | float | int | np.number):
-        array = np.asarray(new.value)
-        if array.ndim == len(old.shape) - 1:
-            return Argument(array[:, None] if old.shape[1:] == (1,) else array[None])
-    return new
+    return clean(key, value, keep_frames=is_frame(old.value), guard=False)
 
 
 def _in_column_order(key: Key, value: Any, columns: list[Any]) -> Any:
@@ -284,7 +299,7 @@ def _in_column_order(key: Key, value: Any, columns: list[Any]) -> Any:
     return take(value, np.array([place[column] for column in columns]), 1)
 
 
-def _generic(call: Call) -> dict[str, np.ndarray]:
+def generic_values(call: Call) -> dict[str, np.ndarray]:
     """Values for the latent sites at which nothing cancels by chance."""
     rng = np.random.default_rng(0)
     return {name: rng.uniform(0.2, 0.8, call.sites[name].shape) for name in call.named("latent")}
@@ -315,7 +330,7 @@ def _signature(call: Call, sites: Any, at: Mapping[str, Any]) -> dict[str, dict[
         return found
 
     with float64(call):
-        return evaluate(describe, dict(at))
+        return evaluate(describe, dict(at), strict=True)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,11 @@ import numpyro
 from numpyro import handlers
 from scipy import sparse
 
+from ppl_models import linear_regression
 from ppl_models.frames import is_frame
 
 from ..errors import NotConjugateError
-from .arguments import Argument, Key, by_name, clean, label, positional_names
+from .arguments import Argument, Key, by_name, clean, label, positional_names, require_aligned
 from .families import coordinate_shape
 from .missing import MaskMissing, unwrap
 from .program import evaluate, user_line
@@ -185,6 +186,14 @@ class Call:
                     "the value; only an observation may be missing, written as NaN."
                 )
 
+    def explain_nonfinite(self) -> NoReturn:
+        """Raise, saying where the NaN or infinity in the model's rows came from."""
+        self.require_finite()
+        raise ValueError(
+            "the model computes a NaN or an infinity from its data, as with the log of a negative "
+            "number or a division by zero. Check the means and scales of its sites."
+        )
+
     def require_unchanged(self) -> None:
         """Raise if an array that was too large to copy has been changed in place."""
         for key, argument in self.arguments.items():
@@ -248,9 +257,10 @@ def prepare(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -
 
     def bound(keep_frames: bool) -> Call:
         arguments = {k: clean(k, v, keep_frames=keep_frames) for k, v in given.items()}
+        require_aligned(arguments)
         return Call(model, names, len(args), arguments)
 
-    built_in = getattr(getattr(model, "func", model), "__module__", "").startswith("ppl_models.")
+    built_in = getattr(model, "func", model) is linear_regression
     if built_in or not any(map(is_frame, given.values())):
         return bound(keep_frames=False)
     try:

@@ -281,7 +281,7 @@ def _by_lanes(form: Form, weights: np.ndarray, group: np.ndarray) -> Piece | Non
         and np.size(by_lane) <= lanes
         and len(group) == 1
         and rows > width + 1
-        and 1 < lanes
+        and lanes > 1
         and width + lanes <= _LANE_LIMIT
     ):
         return None

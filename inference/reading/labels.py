@@ -16,10 +16,10 @@ def axes_that_follow(call: Call, axes: dict[Key, int]) -> set[tuple[str, int]] |
     None if the model does not run on such data, because it fixes the size itself.
     """
     longer = {}
-    for key, axis in axes.items():
-        size = call.arguments[key].shape[axis]
-        longer[key] = take(call.arguments[key].value, np.arange(size + 1) % size, axis)
     try:
+        for key, axis in axes.items():
+            size = call.arguments[key].shape[axis]
+            longer[key] = take(call.arguments[key].value, np.append(np.arange(size), 0), axis)
         sites = call.with_values(longer).sites
     except Exception:  # the model's own complaint about the shapes
         return None

@@ -68,11 +68,7 @@ class Stack(NamedTuple):
 def finite(stack: Stack, call: Call) -> Stack:
     """The stack, or an error that says where a NaN or an infinity came from."""
     if not stack.is_finite():
-        call.require_finite()
-        raise ValueError(
-            "the model computes a NaN or an infinity from its data, as with the log of a negative "
-            "number or a division by zero. Check the means and scales of its sites."
-        )
+        call.explain_nonfinite()
     return stack
 
 

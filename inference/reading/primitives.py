@@ -138,7 +138,9 @@ def destinations(eqn: Any, indices: np.ndarray) -> np.ndarray:
     single = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     windows = iter(numbers.update_window_dims)
     sizes = [1 if axis in single else updates[next(windows)] for axis in range(len(shape))]
-    index, inside = _window_index(shape, indices, sizes, lax.GatherDimensionNumbers(*numbers))
+    index, inside = _window_index(
+        shape, indices, sizes, lax.GatherDimensionNumbers(*map(tuple, numbers))
+    )
     if eqn.params["mode"] == lax.GatherScatterMode.CLIP:
         inside = np.array(True)
     return np.broadcast_to(np.where(inside, np.ravel_multi_index(index, shape), -1), updates)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax.extend.core import Literal
@@ -39,7 +38,7 @@ class Op:
         """Apply the primitive itself, to arrays or tracers."""
         eqn = self.eqn
         typed = [
-            x if x.dtype == v.aval.dtype else jnp.asarray(x, v.aval.dtype)
+            x if x.dtype == v.aval.dtype else x.astype(v.aval.dtype)
             for x, v in zip(operands, eqn.invars, strict=True)
         ]
         with jax.enable_x64(True):
@@ -48,10 +47,11 @@ class Op:
 
     def describe(self) -> str:
         """Such as "exp (model.py:12)"."""
-        name = self.written.params.get("name") or self.written.primitive.name
+        called = primitives.callee(self.written)
+        name = self.written.primitive.name if called is None else _origin(called).func_name
         traceback = self.written.source_info.traceback
         lines = [(f.file_name, f.line_num) for f in traceback.frames] if traceback else []
-        return f"{str(name).strip('_')}{user_line(lines)}"
+        return f"{name.strip('_')}{user_line(lines)}"
 
 
 def user_line(lines: Iterable[tuple[str, int | None]]) -> str:
@@ -81,9 +81,13 @@ class Program:
             values.update(zip(op.outputs, apply(op, [values[v] for v in op.inputs]), strict=True))
         return [values[v] for v in self.outputs]
 
-    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+    def __call__(self, *arguments: Any, apply: Apply | None = None) -> list[np.ndarray]:
         with np.errstate(all="ignore"):
-            return self.run([widen(a) for a in arguments], apply_numpy)
+            return self.run([widen(a) for a in arguments], apply or apply_numpy)
+
+    def traced(self, *arguments: Any) -> list[Any]:
+        """The same in JAX, to be batched or differentiated."""
+        return self.run(arguments, Op.bind)
 
     def only(self, outputs: Iterable[int]) -> Program:
         """The part that these variables need."""
@@ -106,10 +110,19 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Program, Any]:
     return program, jax.tree.unflatten(jax.tree.structure(shapes), program.outputs)
 
 
-def evaluate(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)` in float64 NumPy, without compiling anything."""
+def evaluate(function: Callable[..., Any], *arguments: Any, strict: bool = False) -> Any:
+    """`function(*arguments)` in float64 NumPy, without compiling anything.
+
+    With `strict`, an index that is out of range is an error.
+    """
     program, tree = trace(function, *arguments)
-    return jax.tree.unflatten(jax.tree.structure(tree), program(*jax.tree.leaves(arguments)))
+    found = program(*jax.tree.leaves(arguments), apply=_apply_strictly if strict else apply_numpy)
+    return jax.tree.unflatten(jax.tree.structure(tree), found)
+
+
+def _apply_strictly(op: Op, operands: list[Any]) -> Sequence[Any]:
+    primitives.check_bounds(op.eqn, operands)
+    return apply_numpy(op, operands)
 
 
 def widen(value: Any) -> Any:
@@ -160,6 +173,10 @@ def unroll(
     return [*carry, *(stack(list(column)) for column in zip(*steps[::order], strict=True))]
 
 
+def _origin(called: Any) -> Any:
+    return getattr(called, "jaxpr", called).debug_info
+
+
 def _is_plain(variable: Any) -> bool:
     return isinstance(variable.aval.dtype, np.dtype)
 
@@ -185,9 +202,7 @@ def _flatten(jaxpr: Any, constants: Sequence[Any] | None = None) -> Program:
             operands, written = [read(v) for v in eqn.invars], outer or eqn
             if (called := primitives.callee(eqn)) is not None:
                 # The user's own jitted helpers are looked into; a library's function is named.
-                own = user_line(
-                    [(getattr(called, "jaxpr", called).debug_info.func_filename or _OWN, 0)]
-                )
+                own = user_line([(_origin(called).func_filename or _OWN, 0)])
                 results = inline(called, None, operands, outer if own else written)
             elif primitives.is_identity(eqn):
                 results = operands[:1]

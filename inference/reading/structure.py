@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..errors import ImproperPosteriorError
+from ..gaussian.base import SingularError
 from . import families
 from .affinity import Dependence, degrees, dependence
 from .arguments import Key
@@ -19,6 +21,8 @@ from .call import Call, float64, prepare
 from .families import Rows
 from .missing import unwrap
 from .program import Program, trace
+
+COORDINATE_LIMIT = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,11 @@ class Reading:
 
 def read(call: Call, traced: tuple[Key, ...] = ()) -> Reading:
     """Trace a call and prove its structure. `traced` arguments become further inputs."""
+    size = sum(prod(call.sites[name].shape) for name in call.named("latent"))
+    if size > COORDINATE_LIMIT:
+        raise ValueError(
+            f"the latent sites have {size:,} entries, past the limit of {COORDINATE_LIMIT:,}. Use fewer."
+        )
     excluded: dict[str, str] = {}
     while True:
         program, found, facts = _trace(call, excluded, traced)
@@ -102,14 +111,6 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Reading:
     )
 
 
-def substitutes(coordinates: Mapping[str, Any], embedded: Any) -> dict[str, Any]:
-    """Values for `Call.trace`, from coordinates."""
-    return {
-        name: partial(families.embed, coordinates=value) if name in embedded else value
-        for name, value in coordinates.items()
-    }
-
-
 def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> tuple:
     latent = call.named("latent")
     shapes = {name: call.sites[name].shape for name in latent}
@@ -121,11 +122,9 @@ def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> 
     shapes |= subspace
     facts: dict[str, Any] = {"shapes": shapes, "zero_sum": {}, "flat": [], "type": {}, "sign": {}}
 
-    def densities(values: list[Any], data: list[Any]) -> dict[str, dict[str, Any]]:
-        inputs = dict(zip(latent, values, strict=True))
-        bound = call.with_values(dict(zip(traced, data, strict=True)))
+    def densities(sites: dict, inputs: dict) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {"rows": {}, "others": {}, "embedded": {}, "noise": {}}
-        for name, site in bound.trace(substitutes(inputs, subspace)).items():
+        for name, site in sites.items():
             if site["type"] != "sample":
                 continue
             base, mask = unwrap(site["fn"])
@@ -151,9 +150,7 @@ def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> 
                 found["others"][name] = (total, *bounds)
         return found
 
-    data = [np.asarray(call.arguments[key].value).view() for key in traced]
-    with float64(call):
-        program, found = trace(densities, _placeholders(call, shapes), data)
+    program, found = _run(call, shapes, subspace, traced, densities)
     order = list(call.sites)
     return program, {k: {n: v[n] for n in order if n in v} for k, v in found.items()}, facts
 
@@ -255,7 +252,8 @@ def noise_groups(
 
     found = []
     for probed, unit in zip(at(codes), at(np.ones_like(codes)), strict=True):
-        ratio = np.nan_to_num(probed / unit, nan=codes[0])
+        with np.errstate(invalid="ignore"):
+            ratio = np.nan_to_num(probed / unit, nan=codes[0])
         group = np.minimum(np.searchsorted(codes, ratio * (1 - 1e-12)), len(codes) - 1)
         if not np.allclose(codes[group], ratio, rtol=1e-12, atol=0):
             return None
@@ -264,19 +262,80 @@ def noise_groups(
 
 
 def read_values(
-    call: Call, block: Mapping[str, tuple[int, ...]], pick: Callable[[dict], list[Any]]
+    call: Call,
+    block: Mapping[str, tuple[int, ...]],
+    pick: Callable[[dict], Any],
+    traced: tuple[Key, ...] = (),
 ) -> tuple[Program, dict[str, tuple[int, ...]]]:
     """The program from coordinates to what `pick` takes out of a trace, and its inputs' shapes."""
     shapes = {name: block.get(name, call.sites[name].shape) for name in call.named("latent")}
     subspace = [name for name in block if call.sites[name].coordinates is not None]
-
-    def picked(values: list[Any]) -> list[Any]:
-        return pick(call.trace(substitutes(dict(zip(shapes, values, strict=True)), subspace)))
-
-    with float64(call):
-        return trace(picked, _placeholders(call, shapes))[0], shapes
+    return _run(call, shapes, subspace, traced, lambda sites, _: pick(sites))[0], shapes
 
 
-def _placeholders(call: Call, shapes: Mapping[str, tuple[int, ...]]) -> list[Any]:
+def _run(
+    call: Call,
+    shapes: Mapping[str, tuple[int, ...]],
+    subspace: Container[str],
+    traced: tuple[Key, ...],
+    pick: Callable[[dict, dict], Any],
+) -> tuple[Program, Any]:
+    """Trace `pick(sites, coordinates)`, with the coordinates and the `traced` arguments for inputs."""
+
+    def picked(values: list[Any], data: list[Any]) -> Any:
+        inputs = dict(zip(shapes, values, strict=True))
+        bound = call.with_values(dict(zip(traced, data, strict=True)))
+        embedded = {
+            n: partial(families.embed, coordinates=x) for n, x in inputs.items() if n in subspace
+        }
+        return pick(bound.trace(inputs | embedded), inputs)
+
     dtypes = {name: np.int64 if call.sites[name].discrete else np.float64 for name in shapes}
-    return [jax.ShapeDtypeStruct(shape, dtypes[name]) for name, shape in shapes.items()]
+    values = [jax.ShapeDtypeStruct(shape, dtypes[name]) for name, shape in shapes.items()]
+    with float64(call):
+        return trace(
+            picked, values, [np.asarray(call.arguments[key].value).view() for key in traced]
+        )
+
+
+def zero_sum_groups(reading: Reading) -> np.ndarray | None:
+    """For each coordinate, the group in which it must sum to zero, or -1."""
+    if not reading.zero_sum:
+        return None
+    parts, used = [], 0
+    for name in reading.block:
+        own = reading.zero_sum.get(name)
+        parts.append(np.full(prod(reading.shapes[name]), -1) if own is None else own + used)
+        used = max(used, parts[-1].max(initial=-1) + 1)
+    return np.concatenate(parts)
+
+
+def coordinate_name(call: Call, shapes: Mapping[str, tuple[int, ...]], coordinate: int) -> str:
+    """Such as w[income]."""
+    for site, shape in shapes.items():
+        if coordinate < prod(shape):
+            if not shape or call.sites[site].coordinates is not None:
+                return site
+            places = zip(call.dims[site], np.unravel_index(coordinate, shape), strict=True)
+            labels = [call.coords[dim][i] if dim in call.coords else i for dim, i in places]
+            return f"{site}[{', '.join(map(str, labels))}]"
+        coordinate -= prod(shape)
+    raise IndexError(coordinate)
+
+
+def improper(
+    call: Call, shapes: Mapping[str, tuple[int, ...]], error: SingularError
+) -> ImproperPosteriorError:
+    """The error that names an undetermined direction."""
+    weights = np.abs(error.direction)
+    names = list(shapes)  # where outputs share a factor, the direction is that of any one of them
+    if len(weights) == sum(map(prod, shapes.values())):
+        names = [
+            coordinate_name(call, shapes, int(i))
+            for i in np.flatnonzero(weights >= 1e-6 * weights.max())[:7]
+        ]
+    return ImproperPosteriorError(
+        "the posterior is improper: neither a prior nor the data determine "
+        f"{', '.join(names[:6]) + ', and more' * (len(names) > 6)}. Give a proper prior, drop a "
+        "redundant column, or add rows. (A stream with flat priors may start from no rows.)"
+    )

@@ -21,7 +21,8 @@ from ..reading.design import Design, inputs
 from ..reading.forms import Form
 from ..reading.interpreter import Interpreter
 from ..reading.linear import Stack
-from ..reading.structure import read_values
+from ..reading.program import Program
+from ..reading.structure import coordinate_name, improper, read_values
 from .prediction import Prediction
 from .solution import Chains, LeaveOneOut
 
@@ -57,6 +58,9 @@ class Solved(NamedTuple):
         """By group, the ratio of a Student-t's variance to its squared scale."""
         with np.errstate(divide="ignore"):
             return np.where(self.a > 1, 1 + 1 / (self.a - 1), np.inf)
+
+    def std(self, scale2: np.ndarray, group: np.ndarray) -> np.ndarray:
+        return np.sqrt(scale2 * np.where(scale2 > 0, self.inflation[group], 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +120,7 @@ class Conjugate:
             found[columns] = groups
             if (mixed := found[columns] != groups).any():
                 raise NotConjugateError(
-                    f"{self.name_of(columns[mixed][0])} is shared by rows with different noise "
+                    f"{coordinate_name(self.call, self.shapes, columns[mixed][0])} is shared by rows with different noise "
                     "variances. Use fit(), which samples them."
                 )
         return found
@@ -127,14 +131,7 @@ class Conjugate:
             shapes = list(self.shapes.values())
             return solve(self.prior.matrices, self.data.matrices, shapes, self.zero_sum)
         except SingularError as error:
-            weights = np.abs(error.direction) if len(error.direction) == self.size else np.ones(1)
-            involved = np.flatnonzero(weights > 1e-6 * weights.max())
-            names = ", ".join(map(self.name_of, involved[:6])) + ", ..." * (len(involved) > 6)
-            raise ImproperPosteriorError(
-                f"the posterior is improper: neither a prior nor the data determine {names}. Give "
-                "a proper prior, drop a redundant column, or add rows. (A stream with flat priors "
-                "may start from no rows.)"
-            ) from None
+            raise improper(self.call, self.shapes, error) from None
 
     @cached_property
     def solved(self) -> Solved:
@@ -165,7 +162,7 @@ class Conjugate:
             mean = b / a * self.solved.inflation if self.noise.sign > 0 else a / b
             return mean.reshape(self.noise.shape)
         form = self._form(site)
-        return self._estimates(site)[0] if form is None else forms.value(form, self.solved.point)
+        return self._drawn.mean(site) if form is None else forms.value(form, self.solved.point)
 
     def std(self, site: str) -> np.ndarray:
         if self.noise and site == self.noise.name:
@@ -173,10 +170,7 @@ class Conjugate:
             with np.errstate(divide="ignore"):
                 return self.mean(site) / np.sqrt(np.maximum(dof, 0)).reshape(self.noise.shape)
         form = self._form(site)
-        if form is None:
-            return self._estimates(site)[1]
-        scale2, group = self.spread(form)
-        return np.sqrt(scale2 * np.where(scale2 > 0, self.solved.inflation[group], 0))
+        return self._drawn.std(site) if form is None else self.solved.std(*self.spread(form))
 
     def marginal(self, site: str) -> Any | None:
         from scipy import stats
@@ -187,13 +181,11 @@ class Conjugate:
                 stats.invgamma(a, scale=b) if self.noise.sign > 0 else stats.gamma(a, scale=1 / b)
             )
         form = self._form(site)
-        return None if form is None else self.distribution(self.mean(site), *self.spread(form))
-
-    def distribution(self, mean: np.ndarray, scale2: np.ndarray, group: np.ndarray) -> Any:
-        """Normal or Student-t. A constant gets the least positive scale, which SciPy accepts."""
-        from scipy import stats
-
-        scale = np.maximum(np.sqrt(scale2), np.finfo(float).tiny)
+        if form is None:
+            return None
+        scale2, group = self.spread(form)
+        # A constant gets the least positive scale, which SciPy accepts.
+        mean, scale = self.mean(site), np.maximum(np.sqrt(scale2), np.finfo(float).tiny)
         return (
             stats.t(2 * self.solved.a[group], mean, scale)
             if self.noise
@@ -282,18 +274,17 @@ class Conjugate:
         n = max(1000, min(n, 5 * 10**7 // max(self.size, 1)))
         return Sampled(self.call, Chains({k: x[None] for k, x in self.sample(n, 0).items()}))
 
-    def forms_of(self, program: Any, shapes: Mapping[str, tuple[int, ...]]) -> list[Form | None]:
+    def forms_of(
+        self, program: Program, shapes: Mapping[str, tuple[int, ...]], *data: np.ndarray
+    ) -> list[Form | None]:
         """A program's outputs as forms, with None for those that read more than the block."""
         reader = Interpreter(self.size)
-        found = reader.run(program, list(inputs(reader, shapes, list(self.shapes)).values()))
+        found = reader.run(program, [*inputs(reader, shapes, list(self.shapes)).values(), *data])
         return [None if value is None else reader.form(value) for value in found]
 
     @cached_property
     def _drawn(self) -> Any:
         return self.as_draws(MONTE_CARLO_DRAWS)
-
-    def _estimates(self, site: str) -> tuple[np.ndarray, np.ndarray]:
-        return self._drawn.mean(site), self._drawn.std(site)
 
     @cached_property
     def _values(self) -> dict[str, Any]:
@@ -310,21 +301,6 @@ class Conjugate:
             return inputs(Interpreter(self.size), self.shapes, list(self.shapes))[site]
         form = self._values[site]
         return None if form is None or self.groups_of(form) is None else form
-
-    def name_of(self, coordinate: int) -> str:
-        """Such as w['income']."""
-        for site, shape in self.shapes.items():
-            if coordinate < prod(shape):
-                if not shape or self.call.sites[site].coordinates is not None:
-                    return site
-                index, coords = np.unravel_index(coordinate, shape), self.call.coords
-                labels = [
-                    coords[d][i] if d in coords else i
-                    for d, i in zip(self.call.dims[site], index, strict=True)
-                ]
-                return f"{site}[{', '.join(map(str, labels))}]"
-            coordinate -= prod(shape)
-        raise IndexError(coordinate)
 
 
 def _free(zero_sum: np.ndarray) -> np.ndarray:

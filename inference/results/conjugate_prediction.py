@@ -2,96 +2,166 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special
 
 from ..reading import forms
+from ..reading.arguments import Key
+from ..reading.batches import Batches
 from ..reading.call import Call
+from ..reading.forms import Form
 from ..reading.missing import unwrap
 from ..reading.structure import noise_groups, read_values
+from .conjugate import Conjugate
 from .prediction import BySite, Prediction
-
-if TYPE_CHECKING:
-    from .conjugate import Conjugate
+from .recurring import recurring
 
 _PLAIN = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
 
 
+class _Linear(NamedTuple):
+    """A site that is a form plus noise."""
+
+    form: Form
+    sd: np.ndarray  # at unit noise variance
+    group: np.ndarray
+
+
+_Sites = dict[str, _Linear | None]
+
+
 def predict(solution: Conjugate, call: Call) -> Prediction:
-    sites = [n for n, s in call.sites.items() if s.kind != "factor" and n not in solution.latent]
+    return _Predictive(solution, _reader(solution, call)(), lambda: call).prediction()
+
+
+def predict_batch(solution: Conjugate, batches: Batches, given: Call) -> Prediction:
+    """For new arguments, which are checked against those of the fit."""
+
+    def afresh() -> _Sites:
+        call = batches.for_prediction(given)
+        batches.check(call, predicting=True)
+        return _reader(solution, call)()
+
+    def traced(keys: tuple[Key, ...]) -> Callable[..., _Sites]:
+        return _reader(solution, batches.for_prediction(given), keys)
+
+    sites = recurring(batches, given, afresh, traced, _digest)
+    return _Predictive(solution, sites, lambda: batches.for_prediction(given)).prediction()
+
+
+def _digest(sites: _Sites) -> np.ndarray:
+    parts = [np.zeros(1)]
+    for site in filter(None, sites.values()):
+        point = np.cos(np.arange(1 + max(term.keys.max(initial=0) for term in site.form.terms)))
+        parts += [forms.value(site.form, point).ravel(), np.ravel(site.sd)]
+    return np.concatenate(parts)
+
+
+def _reader(solution: Conjugate, call: Call, traced: tuple[Key, ...] = ()) -> Callable[..., _Sites]:
+    """The function from the traced arguments to each predicted site, or None if it is not linear."""
+    names = [n for n, s in call.sites.items() if s.kind != "factor" and n not in solution.latent]
     plain: list[str] = []
 
     def means_and_sds(trace: dict[str, Any]) -> list[Any]:
-        means, sds = [], []
-        for name in sites:
-            site, shape = trace[name], call.sites[name].shape
-            base = unwrap(site["fn"])[0] if site["type"] == "sample" else None
-            if base is None or (type(base) in _PLAIN and name in solution.call.sites):
-                plain.append(name)
-                means.append(site["value"] if base is None else jnp.broadcast_to(base.loc, shape))
-                sds.append(
-                    0.0
-                    if base is None
-                    else base.scale
-                    if type(base) is dist.Normal
-                    else jnp.sqrt(base.variance)
-                )
-        return means + sds
+        found = []
+        for name in names:
+            if trace[name]["type"] == "deterministic":
+                found.append((trace[name]["value"], 0.0))
+            elif (
+                type(base := unwrap(trace[name]["fn"])[0]) in _PLAIN and name in solution.call.sites
+            ):
+                sd = base.scale if type(base) is dist.Normal else jnp.sqrt(base.variance)
+                found.append((jnp.broadcast_to(base.loc, call.sites[name].shape), sd))
+            else:
+                continue
+            plain.append(name)
+        return found
 
-    program, shapes = read_values(call, solution.shapes, means_and_sds)
-    means = solution.forms_of(program.only(program.outputs[: len(plain)]), shapes)
-    linear = {
-        name: (form, program.only([sd]))
-        for name, form, sd in zip(plain, means, program.outputs[len(plain) :], strict=True)
-        if form is not None and solution.groups_of(form) is not None
-    }
-    solved, noise = solution.solved, solution.noise
-    centres = {name: forms.value(form, solved.point) for name, (form, _) in linear.items()}
-    if not all(np.isfinite(centre).all() for centre in centres.values()):
-        call.require_finite(excuse_missing=False)
+    program, shapes = read_values(call, solution.shapes, means_and_sds, traced)
+    means, sds = program.only(program.outputs[::2]), program.only(program.outputs[1::2])
+    ones = [np.ones(shape) for shape in shapes.values()]
+    noise, blank = solution.noise, solution.with_data(solution.prior, solution.call)
+    several = noise is not None and len(noise.a) > 1
 
-    @cache
-    def by_draws() -> Prediction:
-        return solution.as_draws(4000).predict(call)
-
-    @cache
-    def spread(site: str) -> tuple[np.ndarray, np.ndarray]:
-        form, sd = linear[site]
-        scale2, group = solution.spread(form)
-        if call.sites[site].kind != "deterministic":
-            if noise and len(solved.a) > 1:
-                found = noise_groups(sd, shapes, noise.name, noise.sign)
-                group = np.broadcast_to(found[0], form.shape) if found else group
-            unit = sd(*(np.ones(shape) for shape in shapes.values()))[0]
-            scale2 = scale2 + unit**2 * solved.scale2[group]
-        return scale2, group
-
-    def mean(site: str) -> np.ndarray:
-        return centres[site] if site in linear else by_draws().mean[site]
-
-    def std(site: str) -> np.ndarray:
-        if site not in linear:
-            return by_draws().std[site]
-        scale2, group = spread(site)
-        return np.sqrt(scale2 * np.where(scale2 > 0, solved.inflation[group], 0))
-
-    def quantiles(site: str, levels: np.ndarray) -> np.ndarray:
-        if site not in linear:
-            return by_draws()._quantiles(site, levels)
-        scale2, group = spread(site)
-        groups = np.arange(len(solved.a))
-        standard = solution.distribution(0 * solved.b, np.ones(len(groups)), groups).ppf(
-            levels[:, None]
+    def read(*data: np.ndarray) -> _Sites:
+        groups: Any = [np.zeros((), int)] * len(plain)
+        if noise and several:
+            groups = noise_groups(sds, shapes, noise.name, noise.sign, *data)
+        found: _Sites = dict.fromkeys(names)
+        parts = zip(
+            plain,
+            blank.forms_of(means, shapes, *data),
+            sds(*ones, *data),
+            groups or (),
+            strict=False,
         )
-        return centres[site] + standard[:, group] * np.sqrt(scale2)
+        for name, form, sd, group in parts:
+            if form is not None and (sd >= 0).all():
+                found[name] = _Linear(form, sd, group)
+        return found
 
-    def draw(n: int, seed: int) -> dict[str, np.ndarray]:
+    return read
+
+
+class _Predictive:
+    def __init__(self, solution: Conjugate, sites: _Sites, call: Callable[[], Call]) -> None:
+        self.solution, self.names, self.call = solution, list(sites), call
+        self.linear = {
+            n: s for n, s in sites.items() if s and solution.groups_of(s.form) is not None
+        }
+        self.centres = {
+            n: forms.value(s.form, solution.solved.point) for n, s in self.linear.items()
+        }
+        self._spreads: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        if not all(np.isfinite(centre).all() for centre in self.centres.values()):
+            call().require_finite(excuse_missing=False)
+
+    def prediction(self) -> Prediction:
+        return Prediction(
+            BySite(self.names, self.mean), BySite(self.names, self.std), self.quantiles, self.draw
+        )
+
+    @cached_property
+    def by_draws(self) -> Prediction:
+        return self.solution.as_draws(4000).predict(self.call())
+
+    def spread(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The squared scale of each entry, and its noise group."""
+        if name not in self._spreads:
+            site = self.linear[name]
+            scale2, group = self.solution.spread(site.form)
+            group = np.where(site.sd > 0, site.group, group)
+            self._spreads[name] = scale2 + site.sd**2 * self.solution.solved.scale2[group], group
+        return self._spreads[name]
+
+    def mean(self, name: str) -> np.ndarray:
+        return self.centres[name] if name in self.linear else self.by_draws.mean[name]
+
+    def std(self, name: str) -> np.ndarray:
+        return (
+            self.solution.solved.std(*self.spread(name))
+            if name in self.linear
+            else self.by_draws.std[name]
+        )
+
+    def quantiles(self, name: str, levels: np.ndarray) -> np.ndarray:
+        if name not in self.linear:
+            return self.by_draws._quantiles(name, levels)
+        (scale2, group), levels = self.spread(name), levels[:, None]
+        standard = (
+            special.stdtrit(2 * self.solution.solved.a, levels)
+            if self.solution.noise
+            else special.ndtri(levels)
+        )
+        return self.centres[name] + standard[:, group] * np.sqrt(scale2)
+
+    def draw(self, n: int, seed: int) -> dict[str, np.ndarray]:
         from .replay import simulate
 
-        return simulate(call, solution.sample(n, seed), seed, sites)
-
-    return Prediction(BySite(sites, mean), BySite(sites, std), quantiles, draw)
+        return simulate(self.call(), self.solution.sample(n, seed), seed, self.names)

@@ -12,16 +12,18 @@ import numpy as np
 
 from ..reading.batches import Batches
 from ..reading.call import Call
+from ..reading.linear import Stack
+from ..reading.partitions import Partitions
+from ..reading.structure import Structure, read
 from .conjugate import Conjugate
+from .conjugate_prediction import predict_batch
 from .prediction import BySite, Prediction
 from .solution import Solution
-from .stream import checked_rows, rows_of
+from .stream import checked_rows, rows_of, start
 
 if TYPE_CHECKING:
     import pandas as pd
     from xarray import DataTree
-
-    from ..reading.structure import Structure
 
 FORMAT = 1  # of pickles
 
@@ -90,24 +92,31 @@ class Posterior:
         """
         if not args and not kwargs:
             return self.solution.predict(self.call)
-        call = self._batches.for_prediction(args, kwargs)
-        at = None
-        if self.solution.chains is not None:
-            call.require_finite(excuse_missing=False)
-            at = {site: draws[0] for site, draws in self.solution.sample(1, 0).items()}
+        if parts := Partitions.among(args, kwargs):
+            from .lazy_prediction import predict
+
+            return predict(self, parts)
+        call = self._batches.bind(args, kwargs)
+        if isinstance(self.solution, Conjugate):
+            return predict_batch(self.solution, self._batches, call)
+        call = self._batches.for_prediction(call)
+        call.require_finite(excuse_missing=False)
+        at = {site: draws[0] for site, draws in self.solution.sample(1, 0).items()}
         self._batches.check(call, predicting=True, at=at)
         return self.solution.predict(call)
 
     def update(self, *args: Any, **kwargs: Any) -> Posterior:
-        """The posterior given one more row or batch. The prior stays that of the first call."""
+        """The posterior given one more row or batch. The prior stays that of the first rows."""
         solution, batches = self._closed_form("update"), self._stream
         call = batches.bind(args, kwargs)
         if batches.is_empty(call):
             return self
+        if batches.is_empty(batches.first):  # priors that follow the data have waited for some
+            batches = Batches(call)
+            solution, batches = start(read(call), batches), batches.reduced
+            return self._streamed(solution, solution.data, batches)
         data = solution.data.merged(rows_of(solution, batches, call))
-        return Posterior(
-            solution.with_data(data, batches.first), batches, _STREAMED, self.structure, False
-        )
+        return self._streamed(solution, data, batches)
 
     def forget(self, factor: float) -> Posterior:
         """The posterior with the likelihood of all data so far raised to `factor`, in [0, 1]."""
@@ -117,9 +126,7 @@ class Posterior:
                 f"factor is {factor!r}; give the share of the data's weight to keep, from 0 to 1."
             )
         data = solution.data.discounted(factor)
-        return Posterior(
-            solution.with_data(data, batches.first), batches, _STREAMED, self.structure, False
-        )
+        return self._streamed(solution, data, batches)
 
     def summary(self, **options: Any) -> pd.DataFrame:
         """One row for each parameter, under ArviZ's column names."""
@@ -205,6 +212,10 @@ class Posterior:
         """The pattern for new batches, which holds only a few of the first rows."""
         return self._batches.reduced if self._has_rows else self._batches
 
+    def _streamed(self, solution: Conjugate, data: Stack, batches: Batches) -> Posterior:
+        solution = solution.with_data(data, batches.first)
+        return Posterior(solution, batches, "exact (streamed)", self.structure, False)
+
     def _known(self, site: str) -> str:
         if site not in self._sites:
             raise KeyError(f"no site named {site!r}; the sites are {list(self._sites)}")
@@ -218,9 +229,6 @@ class Posterior:
                 f"{what} needs a closed form, and this posterior is from {self.method}. Fit again on all the rows."
             )
         return self.solution
-
-
-_STREAMED = "exact (streamed)"
 
 
 def restore(version: int, *parts: Any) -> Posterior:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..reading.partitions import is_lazy
+
 
 class BySite(Mapping[str, np.ndarray]):
     """Read-only arrays by site name, each computed when first read."""
@@ -20,8 +22,10 @@ class BySite(Mapping[str, np.ndarray]):
         if site not in self._known:
             if site not in self._sites:
                 raise KeyError(f"no site named {site!r}; the sites are {list(self._sites)}")
-            value = np.asarray(self._compute(site), dtype=np.float64).view()
-            value.flags.writeable = False
+            value = self._compute(site)
+            if not is_lazy(value):
+                value = np.asarray(value, dtype=np.float64).view()
+                value.flags.writeable = False
             self._known[site] = value
         return self._known[site]
 

@@ -1,9 +1,8 @@
-"""The rows of a new batch. A kind of batch that recurs is traced once and then only evaluated."""
+"""The rows of the first batch with the prior, and those of each later batch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,40 +10,61 @@ from ..errors import NotConjugateError
 from ..reading.arguments import Key
 from ..reading.batches import Batches
 from ..reading.call import Call
-from ..reading.captured import captured
 from ..reading.linear import LinearSites, Stack, finite
-from ..reading.structure import read
-from .conjugate import Conjugate
+from ..reading.structure import Reading, read, zero_sum_groups
+from .conjugate import Conjugate, NoisePrior
+from .recurring import recurring
 
-_KINDS_KEPT = 16
 
+def start(reading: Reading, batches: Batches) -> Conjugate:
+    """The prior and the first batch."""
+    call, structure = reading.call, reading.structure
+    if structure.sampled_sites:
+        reasons = [structure.reasons[site] for site in structure.sampled_sites]
+        said = [
+            f"{s!r} has no closed form: {r}."
+            for s, r in zip(structure.sampled_sites, reasons, strict=True)
+        ]
+        raise NotConjugateError("\n".join([*said[:5], "Use fit(), which samples such sites."]))
+    if not structure.exact_sites:
+        raise ValueError("the model has no latent site, so there is nothing to infer.")
+    shapes = {name: reading.shapes[name] for name in reading.block}
 
-class _Plan(NamedTuple):
-    rows: LinearSites
-    state: Callable[[], list[Any]]  # of what the model closes over
-    traced_in: list[Any]
+    data_sites = (*call.named("observed"), *call.named("factor"))
+    if len(call.named("observed")) > 1 and not batches.fixed_sites >= set(call.named("observed")):
+        # An observation that no argument touches, such as a soft constraint, is part of the prior.
+        data_sites = tuple(name for name in data_sites if name not in batches.fixed_sites)
+    prior_sites = [name for name in call.sites if name not in data_sites]
+    prior, data = (
+        finite(LinearSites(reading, names)(), call) for names in (prior_sites, data_sites)
+    )
+
+    noise = None
+    if reading.noise:
+        name, sign, variables = reading.noise
+        values = reading.program.only(variables)(*[np.zeros(())] * len(reading.shapes))
+        noise = NoisePrior(name, reading.shapes[name], sign, *(v.ravel() for v in values))
+    return Conjugate(call, shapes, zero_sum_groups(reading), noise, prior, data, data_sites)
 
 
 def rows_of(solution: Conjugate, batches: Batches, call: Call) -> Stack:
     """What `call` adds to the data of `solution`."""
-    keys, data, kind = _split(call, batches)
-    plan = batches.plans.get(kind)
-    if type(plan) is _Plan and plan.state() == plan.traced_in:
-        stack = plan.rows(*data)
-        if stack.is_finite():  # otherwise an observation is missing, or an error is due
-            return stack
 
-    batches.check(call, predicting=False)
-    stack = checked_rows(solution, call)
-    if kind is not None:
-        if len(batches.plans) >= _KINDS_KEPT:
-            batches.plans.clear()
-        stale = type(plan) is _Plan and plan.state() != plan.traced_in
-        if plan is None or stale:
-            batches.plans[kind] = "seen"
-        elif plan == "seen" and all(np.isfinite(x).all() for x in data):
-            batches.plans[kind] = _plan(solution, call, keys, data, stack) or "untraceable"
-    return stack
+    def afresh() -> Stack:
+        batches.check(call, predicting=False)
+        return checked_rows(solution, call)
+
+    def traced(keys: tuple[Key, ...]) -> Callable[..., Stack | None]:
+        rows = LinearSites(read(call, keys), solution.data_sites)
+        # If they are not finite, an observation is missing or an error is due.
+        return lambda *data: stack if (stack := rows(*data)).is_finite() else None
+
+    return recurring(batches, call, afresh, traced, _digest)
+
+
+def _digest(stack: Stack) -> np.ndarray:
+    point = np.cos(np.arange(len(stack.pieces[0].keys)))
+    return np.append(stack.squares(point), stack.log_norm)
 
 
 def checked_rows(solution: Conjugate, call: Call) -> Stack:
@@ -54,38 +74,3 @@ def checked_rows(solution: Conjugate, call: Call) -> Stack:
             f"on these arguments the model has another form:\n{reading.structure}"
         )
     return finite(LinearSites(reading, solution.data_sites)(), call)
-
-
-def _split(call: Call, batches: Batches) -> tuple[list[Key], list[np.ndarray], tuple | None]:
-    """The numeric arguments of this batch, and all else that a trace could depend on."""
-    keys, data, kind, first = [], [], list[Any](), batches.first.arguments
-    for key, argument in call.arguments.items():
-        value = argument.value
-        if argument is first.get(key):
-            continue
-        if isinstance(value, np.ndarray | float):
-            keys.append(key)
-            data.append(np.asarray(value))
-            kind.append((key, data[-1].shape, data[-1].dtype))
-        elif isinstance(value, int | str | None):
-            kind.append((key, value))
-        else:
-            return keys, data, None
-    return keys, data, tuple(kind)
-
-
-def _plan(
-    solution: Conjugate, call: Call, keys: list[Key], data: list, expected: Stack
-) -> _Plan | None:
-    """The rows as a function of the data, if the model can take its data as traced values."""
-    state = captured(call.model)
-    if state is None:
-        return None
-    try:
-        rows = LinearSites(read(call, tuple(keys)), solution.data_sites)
-        found = rows(*data)
-    except Exception:  # the model needs NumPy arrays, and is traced for each batch
-        return None
-    point = np.random.default_rng(0).standard_normal(solution.size + 1)
-    pairs = [(found.squares(point), expected.squares(point)), (found.log_norm, expected.log_norm)]
-    return _Plan(rows, state, state()) if all(np.allclose(*p, 1e-11, 0) for p in pairs) else None

@@ -1,0 +1,189 @@
+"""Sample a density in a few dimensions from an adapted mixture of Student-t distributions.
+
+The proposals go through an independence Metropolis step, so the result is a set of ordinary Markov
+chains, whose ESS and MCSE need no correction. Their importance ratios give the evidence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from .modes import Mode, find_modes
+
+PILOT = 500  # draws in a round of adaptation
+_GUARD = 0.04  # the share of draws from a wide, heavy-tailed copy of each component
+_PILOT_GUARD = 0.2
+
+Density = Callable[[np.ndarray], np.ndarray]
+
+
+class Mixture(NamedTuple):
+    weights: np.ndarray  # (components,)
+    centres: np.ndarray  # (components, k)
+    roots: np.ndarray  # (components, k, k), the lower factors of the scale matrices
+    dof: np.ndarray  # (components,)
+
+    def guarded(self, share: float) -> Mixture:
+        heavy = Mixture(
+            self.weights * share, self.centres, self.roots * 1.5, np.full_like(self.dof, 2)
+        )
+        body = self._replace(weights=self.weights * (1 - share))
+        return Mixture(*map(np.concatenate, zip(body, heavy, strict=True)))
+
+    def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        which = rng.choice(len(self.weights), n, p=self.weights)
+        unit = rng.standard_normal((n, self.centres.shape[1]))
+        unit *= np.sqrt(self.dof[which] / rng.chisquare(self.dof[which]))[:, None]
+        return self.centres[which] + np.einsum("nij,nj->ni", self.roots[which], unit)
+
+    def by_component(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each component's weighted log density at each point, and the squared distances."""
+        k, dof = self.centres.shape[1], self.dof[:, None]
+        squares = ((np.linalg.inv(self.roots) @ (points - self.centres[:, None]).mT) ** 2).sum(1)
+        size = np.log(np.diagonal(self.roots, 0, 1, 2)).sum(1) - np.log(self.weights)
+        constant = gammaln((dof + k) / 2) - gammaln(dof / 2) - k / 2 * np.log(dof * np.pi)
+        return constant - size[:, None] - (dof + k) / 2 * np.log1p(squares / dof), squares
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(self.by_component(points)[0], 0)
+
+    def refitted(self, points: np.ndarray, weights: np.ndarray) -> Mixture:
+        """A few EM steps on weighted points. The old shape counts as some points more."""
+        fitted, k = self, points.shape[1]
+        weights = weights * weights.sum() / (weights**2).sum()  # they sum to the effective size
+        for _ in range(6):
+            logs, squares = fitted.by_component(points)
+            share = np.exp(logs - np.logaddexp.reduce(logs, 0)) * weights
+            pull = share * (fitted.dof[:, None] + k) / (fitted.dof[:, None] + squares)
+            centres = (pull @ points + self.centres) / (pull.sum(1, keepdims=True) + 1)
+            gaps = points - centres[:, None]
+            scatter = (pull[..., None] * gaps).mT @ gaps + k * self.roots @ self.roots.mT
+            roots = np.linalg.cholesky(scatter / (pull.sum(1) + k)[:, None, None])
+            mass = share.sum(1) + weights.sum() / 100
+            fitted = Mixture(mass / mass.sum(), centres, roots, fitted.dof)
+        return fitted
+
+    def split(self) -> Mixture:
+        """Two components for each, pushed apart along a diagonal."""
+        step = self.roots.sum(2) * 0.5 / np.sqrt(self.centres.shape[1])
+        halves = [
+            Mixture(self.weights / 2, self.centres + s, self.roots, self.dof) for s in (step, -step)
+        ]
+        return Mixture(*map(np.concatenate, zip(*halves, strict=True)))
+
+
+class Proposal(NamedTuple):
+    """A mixture on v = (exp(λ(u − origin)) − 1) / λ, with a λ for each coordinate.
+
+    This is Box and Cox's power of a scale whose log is u. It takes out the skew, and folds up the
+    long left tail of a scale that is piled up at zero.
+    """
+
+    mixture: Mixture
+    origin: np.ndarray
+    bend: np.ndarray  # λ, never exactly zero
+
+    def bent(self, points: np.ndarray) -> np.ndarray:
+        return np.expm1(np.minimum(self.bend * (points - self.origin), 100)) / self.bend
+
+    def straight(self, bent: np.ndarray) -> np.ndarray:
+        """NaN for what lies beyond the fold."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.origin + np.log1p(self.bend * bent) / self.bend
+
+    def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.straight(self.mixture.sample(rng, n))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """At a NaN, where the target's density counts as zero, any finite value will do."""
+        points = np.where(np.isfinite(points), points, self.origin)
+        return self.mixture.log_density(self.bent(points)) + (points - self.origin) @ self.bend
+
+    def guarded(self, share: float) -> Proposal:
+        return self._replace(mixture=self.mixture.guarded(share))
+
+    def rebent(self, points: np.ndarray, weights: np.ndarray) -> Proposal:
+        """With the λ that make each coordinate of the weighted points most nearly normal."""
+        weights = weights / weights.sum()
+        origin = weights @ points
+        sd = np.sqrt(weights @ (points - origin) ** 2)
+        # Beyond λ = 1, a scale that is piled up at zero would have an unbounded density.
+        bends = np.linspace(-1, 1, 24)[:, None] * np.minimum(0.6 / sd, 0.9)
+        options = [Proposal(self.mixture, origin, bend) for bend in bends]
+        spreads = [weights @ (v - weights @ v) ** 2 for v in (q.bent(points) for q in options)]
+        bend = bends[np.argmin(spreads, 0), np.arange(len(sd))]
+        new = Proposal(self.mixture, origin, bend)
+        centres = self.straight(self.mixture.centres)
+        centres = np.where(np.isfinite(centres), centres, origin)
+        stretch = np.exp(bend * (centres - origin) - self.bend * (centres - self.origin))
+        roots = stretch[..., None] * self.mixture.roots
+        return new._replace(mixture=self.mixture._replace(centres=new.bent(centres), roots=roots))
+
+
+def efficiency(log_ratios: np.ndarray) -> float:
+    """Kish's effective size, as a share of the draws."""
+    weights = np.exp(log_ratios - log_ratios.max())
+    return float(weights.sum() ** 2 / (weights**2).sum() / len(weights))
+
+
+def adapt(density: Density, k: int, rng: np.random.Generator) -> tuple[Proposal, list[Mode]] | None:
+    """A proposal and the modes that it covers, or None if the density has no mode."""
+    modes = find_modes(density, k, rng)
+    if not modes:
+        return None
+    centres, roots, masses = map(np.array, zip(*modes, strict=True))
+    weights = np.exp(masses - logsumexp(masses)) + 0.02
+    mixture = Mixture(
+        weights / weights.sum(), centres - centres[0], roots, np.full(len(modes), 8.0)
+    )
+    proposal = Proposal(mixture, centres[0], np.full(k, 1e-30))
+    used, points, logs = [], np.empty((0, k)), np.empty(0)
+    for turn in range(7):
+        used.append(proposal.guarded(_PILOT_GUARD))
+        new = used[-1].sample(rng, PILOT * (1 + k // 5))
+        found = density(new)
+        if not (seen := np.isfinite(found)).any():
+            return None
+        quality = efficiency(found - used[-1].log_density(new))
+        # Every draw so far is weighed against the mixture of all the proposals so far.
+        points, logs = np.vstack([points, new[seen]]), np.append(logs, found[seen])
+        ratios = logs - np.logaddexp.reduce([q.log_density(points) for q in used], 0)
+        weights = np.exp(np.minimum(ratios - np.sort(ratios)[-min(3, len(ratios))], 0))
+        if len(modes) == 1 and len(points) > k:
+            proposal = proposal.rebent(points, weights)
+        mixture, bent = proposal.mixture, proposal.bent(points)
+        if quality < 0.7 and turn in (1, 3) and len(mixture.weights) <= 4:
+            mixture = mixture.split()
+        tails = [mixture._replace(dof=np.full_like(mixture.dof, dof)) for dof in (5.0, 12.0, 40.0)]
+        fits = [proposal._replace(mixture=q.refitted(bent, weights)) for q in tails]
+        proposal = min(
+            fits, key=lambda q: logsumexp(logs + ratios - q.guarded(_GUARD).log_density(points))
+        )
+        if quality > 0.86 - 0.06 * turn:
+            break
+    return proposal.guarded(_GUARD), modes
+
+
+def metropolis(log_ratios: np.ndarray, chains: int, rng: np.random.Generator) -> np.ndarray:
+    """Which proposal each chain holds at each step. Each starts from one picked by its weight."""
+    starts = rng.choice(len(log_ratios), chains, p=np.exp(log_ratios - logsumexp(log_ratios)))
+    bars = (log_ratios + rng.exponential(size=len(log_ratios))).tolist()
+    ratios, held = log_ratios.tolist(), np.arange(len(log_ratios)).reshape(chains, -1)
+    for chain, current in zip(held, starts, strict=True):
+        for step, proposed in enumerate(chain.tolist()):
+            if bars[proposed] > ratios[current]:
+                current = proposed
+            chain[step] = current
+    return held
+
+
+def evidence(log_ratios: np.ndarray) -> tuple[float, float]:
+    """The log of the density's integral, and its standard error."""
+    n = len(log_ratios)
+    return float(logsumexp(log_ratios) - np.log(n)), float(
+        np.sqrt(max(1 / efficiency(log_ratios) - 1, 0) / n)
+    )

@@ -1,0 +1,120 @@
+"""The marginal density of the sampled sites on an unconstrained space, for many points at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import potential_energy
+
+from ..gaussian.arrays import NUMPY
+from ..reading.call import float64
+from ..reading.collapsed import Collapsed
+from ..reading.program import trace
+
+_ENTRIES = 2**19  # in a working array, which should stay in the cache
+_BATCH = 256
+
+
+class Target:
+    """It runs in NumPy, so nothing is compiled."""
+
+    def __init__(self, collapsed: Collapsed) -> None:
+        self.collapsed = collapsed
+        call, shapes = collapsed.reading.call, {}
+
+        def look() -> None:
+            sites = call.trace({})
+            for name in collapsed.sampled:
+                shapes[name] = biject_to(sites[name]["fn"].support).inverse_shape(
+                    call.sites[name].shape
+                )
+
+        def at(point: Any) -> tuple[Any, Any, list[Any]]:
+            parts, values = jnp.split(point, ends[:-1]), {}
+            free = {name: x.reshape(shapes[name]) for name, x in zip(shapes, parts, strict=False)}
+            with handlers.block():
+                energy = potential_energy(lambda: values.update(collapsed.rest()), (), {}, free)
+            return -energy, collapsed.coefficients(values), [values[name] for name in shapes]
+
+        with float64(call):
+            jax.make_jaxpr(look)()
+            ends = np.cumsum([prod(shape) for shape in shapes.values()], dtype=int)
+            self.k = int(ends.max(initial=0))
+            self._at = _Batched(at, np.zeros(self.k))
+        self.settle(np.zeros(self.k))
+
+    def settle(self, point: np.ndarray) -> None:
+        self.collapsed.settle(self._at.single(point)[1])
+
+    def density(self, points: np.ndarray) -> np.ndarray:
+        """The log density at points of shape (n, k); −∞ where it cannot be computed."""
+        return np.concatenate([np.zeros(0), *(logs for logs, _ in self.batches(points, None))])
+
+    def batches(
+        self, points: np.ndarray, rng: np.random.Generator | None
+    ) -> Iterator[tuple[np.ndarray, dict]]:
+        """The log density and the sampled sites; with `rng` the block too."""
+        valid, done = np.isfinite(points).all(1), 0
+        for prior, phi, *values in self._at(np.where(valid[:, None], points, 0.0)):
+            logs, block = self._integrate(phi, rng)
+            logs = np.where(valid[done : (done := done + len(logs))], logs + prior, np.nan)
+            yield (
+                np.where(np.isfinite(logs), logs, -np.inf),
+                dict(zip(self.collapsed.sampled, values, strict=True)) | block,
+            )
+
+    def block_given(
+        self, values: Mapping[str, np.ndarray], rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """One draw of the block for each of the sampled sites' values, of shape (n, ...)."""
+        names = self.collapsed.sampled
+        function = _Batched(
+            lambda *x: self.collapsed.coefficients(dict(zip(names, x, strict=True))),
+            *(values[n][0] for n in names),
+        )
+        parts = [self._integrate(phi, rng)[1] for (phi,) in function(*(values[n] for n in names))]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _integrate(
+        self, phi: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, dict]:
+        step = max(
+            _ENTRIES // self.collapsed.engine.width,
+            4 if self.collapsed.engine.width < _ENTRIES else 1,
+        )
+        logs, blocks = [], []
+        with np.errstate(all="ignore"):
+            for start in range(0, len(phi), step):
+                part = np.ascontiguousarray(phi[start : start + step].T)
+                found, z = self.collapsed.log_density(NUMPY, part, rng)
+                logs.append(found)
+                blocks.append({} if rng is None else self.collapsed.block(part, z))
+        return np.concatenate(logs), {
+            name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]
+        }
+
+
+class _Batched:
+    """A JAX function of one point, run in NumPy over a bounded number of points at a time."""
+
+    def __init__(self, function: Callable[..., Any], *example: np.ndarray) -> None:
+        self.single = trace(function, *example)[0]
+        largest = max((v.aval.size for op in self.single.ops for v in op.eqn.outvars), default=1)
+        self._size = min(max(4 * _ENTRIES // max(largest, 1), 1), _BATCH)
+        self._example, self._many = example, None
+
+    def __call__(self, *points: np.ndarray) -> Iterator[list[np.ndarray]]:
+        if self._many is None:
+            shapes = [np.zeros((self._size, *np.shape(x))) for x in self._example]
+            self._many = trace(jax.vmap(self.single.traced), *shapes)[0]
+        count = len(points[0])
+        for start in range(0, count, self._size):
+            chosen = np.minimum(np.arange(start, start + self._size), count - 1)
+            yield [x[: count - start] for x in self._many(*(x[chosen] for x in points))]

@@ -1,0 +1,179 @@
+"""Sparse Cholesky for many values of a few parameters at once.
+
+Each entry of the precision is a fixed linear combination of some values. Coordinates that are not
+coupled to each other (the schools, then the districts) are eliminated a whole level at a time, and
+what remains is dense. Entries that are multiples of each other share their products, so a level
+costs little more than its number of distinct group sizes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .arrays import Arrays, summing
+
+PAIR_LIMIT = 2 * 10**7  # updates that one level may make
+_SMALL = 8  # coordinates that are left to the dense factorisation in any case
+
+
+class _Level(NamedTuple):
+    chosen: np.ndarray  # positions among the coordinates still there
+    rest: np.ndarray
+    classes: sparse.csr_array  # from values to the distinct entries, up to a factor
+    pivots: tuple[np.ndarray, np.ndarray]  # class and factor, for each chosen coordinate
+    ratios: np.ndarray  # (2, kinds): the classes of an entry and of its pivot
+    couplings: sparse.csr_array  # sums the entries by remaining coordinate
+    owner: np.ndarray  # for each entry of the factor, its chosen coordinate
+    other: np.ndarray  # and its remaining one
+    kind: np.ndarray  # and its ratio
+    gathering: sparse.csr_array  # sums the entries by chosen coordinate
+    products: np.ndarray  # (2, new values): a ratio and a class
+
+
+class Elimination:
+    """The plan for a symmetric matrix whose entry (i ≥ j) is `weights[k] @ values`.
+
+    Coordinates of a higher `rank` are eliminated first.
+    """
+
+    def __init__(
+        self, i: np.ndarray, j: np.ndarray, weights: sparse.csr_array, rank: np.ndarray
+    ) -> None:
+        self.levels: list[_Level] = []
+        self.widest = weights.shape[1]
+        self._diagonal = (
+            summing(i[i == j], np.flatnonzero(i == j), 1.0, (len(rank), len(i))) @ weights
+        )
+        while len(rank) > _SMALL and (chosen := _independent(i, j, rank)).any():
+            i, j, weights = self._eliminate(i, j, weights, chosen)
+            rank = rank[~chosen]
+        self.tail = len(rank)
+        self._entries = i, j, weights
+        self._dense: sparse.csr_array | None = None
+        self.widest = max(self.widest, self.tail**2)
+
+    def _eliminate(
+        self, i: np.ndarray, j: np.ndarray, weights: sparse.csr_array, chosen: np.ndarray
+    ) -> tuple:
+        count, left = int(chosen.sum()), int((~chosen).sum())
+        place = np.where(chosen, np.cumsum(chosen), np.cumsum(~chosen)) - 1
+        touched = chosen[i] | chosen[j]
+        pivots, edges = np.flatnonzero(touched & (i == j)), np.flatnonzero(touched & (i != j))
+        pivots = pivots[np.argsort(i[pivots])]
+        own = chosen[i[edges]]
+        owner, other = (place[np.where(side, i[edges], j[edges])] for side in (own, ~own))
+        order = np.lexsort((other, owner))
+        edges, owner, other = edges[order], owner[order], other[order]
+        classes, kind, factor = _classes(weights[np.concatenate([pivots, edges])])
+        (pivot_kind, kind), (pivot_factor, factor) = (np.split(x, [count]) for x in (kind, factor))
+
+        # Every pair of one coordinate's neighbours gets −a·b/pivot.
+        within = np.arange(len(owner)) - np.searchsorted(owner, owner) + 1
+        a = np.repeat(np.arange(len(owner)), within)
+        b = a - (np.arange(len(a)) - np.repeat(np.cumsum(within) - within, within))
+        n = classes.shape[0]
+        ratios, ratio = np.unique(kind * n + pivot_kind[owner], return_inverse=True)
+        products, value = np.unique(ratio[a] * n + kind[b], return_inverse=True)
+        relative = factor / pivot_factor[owner]
+        kept = weights[np.flatnonzero(~touched)].tocoo()
+        kept_keys = (place[i] * left + place[j])[~touched]
+        keys, row = np.unique(
+            np.concatenate([kept_keys[kept.row], other[a] * left + other[b]]), return_inverse=True
+        )
+        columns = np.concatenate([kept.col, weights.shape[1] + value])
+        data = np.concatenate([kept.data, -relative[a] * factor[b]])
+        entries = np.arange(len(owner))
+        self.levels.append(
+            _Level(
+                np.flatnonzero(chosen), np.flatnonzero(~chosen), classes, (pivot_kind, pivot_factor),
+                np.array(np.divmod(ratios, n)), summing(other, entries, relative, (left, len(owner))),
+                owner, other, ratio, summing(owner, entries, relative, (count, len(owner))),
+                np.array(np.divmod(products, n)),
+            )
+        )  # fmt: skip
+        shape = (len(keys), weights.shape[1] + len(products))
+        self.widest = max(self.widest, shape[1], len(owner))
+        return *np.divmod(keys, left), summing(row, columns, data, shape)
+
+    def solve(self, on: Arrays, values: Any, right: Any, noise: Any) -> tuple[Any, Any, Any, Any]:
+        """For `values` (V, batch) and `right` (size, batch, p): log det Q, Q⁻¹ right, a draw from
+        N(0, Q⁻¹) made of `noise` if that is given, and the least pivot relative to its diagonal.
+        """
+        xp, steps, log_det, least = on.xp, [], 0.0, 1.0
+        diagonal = on.product(self._diagonal, values)
+        for level in self.levels:
+            classes = on.product(level.classes, values)
+            pivots = classes[level.pivots[0]] * level.pivots[1][:, None]
+            ratios = classes[level.ratios[0]] / classes[level.ratios[1]]
+            values = xp.concatenate(
+                [values, ratios[level.products[0]] * classes[level.products[1]]]
+            )
+            factor, own = ratios[level.kind][..., None], right[level.chosen]
+            right = right[level.rest] - on.product(level.couplings, factor * own[level.owner])
+            log_det = log_det + xp.log(pivots).sum(0)
+            least = xp.minimum(least, (pivots / diagonal[level.chosen]).min(0))
+            diagonal = diagonal[level.rest]
+            own = own / pivots[..., None]
+            if noise is not None:
+                own = xp.concatenate([own, noise[level.chosen] / xp.sqrt(pivots)[..., None]], -1)
+                noise = noise[level.rest]
+            steps.append((level, factor, own))
+
+        lower = on.cholesky(self._tail_matrix(on, values))
+        roots = xp.diagonal(lower, 0, 1, 2).T
+        log_det = log_det + 2 * xp.log(roots).sum(0)
+        least = xp.minimum(least, (roots**2 / diagonal).min(0, initial=1.0))
+        half = on.solve(lower, right.transpose(1, 0, 2), lower=True)
+        if noise is not None:
+            half = xp.concatenate([half, noise.transpose(1, 0, 2)], -1)
+        found = on.solve(lower.mT, half, lower=False).transpose(1, 0, 2)
+        for level, factor, own in reversed(steps):
+            own = own - on.product(level.gathering, factor * found[level.other])
+            found = xp.concatenate([own, found])[
+                np.argsort(np.concatenate([level.chosen, level.rest]))
+            ]
+        lanes = right.shape[-1]
+        return log_det, found[..., :lanes], found[..., lanes:], least
+
+    def _tail_matrix(self, on: Arrays, values: Any) -> Any:
+        """The lower triangle, of shape (batch, tail, tail)."""
+        if self._dense is None:
+            i, j, weights = self._entries
+            shape = (self.tail**2, len(i))
+            self._dense = summing(i * self.tail + j, np.arange(len(i)), 1.0, shape) @ weights
+        return on.product(self._dense, values).T.reshape(values.shape[1], self.tail, self.tail)
+
+
+def _independent(i: np.ndarray, j: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Coordinates that are not coupled, and are cheaper to eliminate alone than in the dense rest."""
+    size, off = len(rank), i != j
+    u, v = np.concatenate([i[off], j[off]]), np.concatenate([j[off], i[off]])
+    degree = np.bincount(u, minlength=size)
+    shuffled = np.random.default_rng(0).permutation(size)
+    priority = np.argsort(np.lexsort((shuffled, degree, -rank)))
+    open_ = (degree < max(size / 6, min(size / 2, 12))) & (np.bincount(i[~off], minlength=size) > 0)
+    chosen = np.zeros(size, bool)
+    for _ in range(4):
+        beaten = np.zeros(size, bool)
+        beaten[u[open_[v] & (priority[v] < priority[u])]] = True
+        chosen |= open_ & ~beaten
+        open_ &= ~chosen
+        open_[u[chosen[v]]] = False
+    worthwhile = chosen.sum() >= size / 10 and (degree[chosen] ** 2).sum() / 2 <= PAIR_LIMIT
+    return chosen & worthwhile
+
+
+def _classes(rows: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+    """The distinct rows once each starts with 1, which of them each row is, and its factor."""
+    rows.sort_indices()
+    factor = rows.data[rows.indptr[:-1]]
+    factor = np.where(factor == 0, 1.0, factor)
+    rows.data = rows.data / np.repeat(factor, np.diff(rows.indptr))
+    salt = np.random.default_rng(0).integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64)
+    bits = (rows.data.view(np.uint64) ^ salt[0, rows.indices]) * (salt[1, rows.indices] | 1)
+    bits = (bits ^ (bits >> 31)) * np.uint64(0x9E3779B97F4A7C15)
+    _, first, kind = np.unique(np.add.reduceat(bits ^ (bits >> 29), rows.indptr[:-1]), True, True)
+    return rows[first], kind, factor

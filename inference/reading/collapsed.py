@@ -1,0 +1,202 @@
+"""A model with its Gaussian block integrated out, as a function of the remaining sites."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from ..gaussian import marginal
+from ..gaussian.arrays import NUMPY, Arrays, summing
+from ..gaussian.base import SingularError
+from ..gaussian.marginal import Engine, System
+from . import forms
+from .design import Piece, inputs, row_power, stacked, whiten
+from .families import Rows
+from .interpreter import Interpreter
+from .program import Program
+from .structure import Reading, improper, zero_sum_groups
+
+
+class Terms(NamedTuple):
+    """The log density log_norm + linear · φ − logs · log φ − ½‖rows / φ[group]‖².
+
+    `linear` and `logs` are pairs of arrays: the numbers of coefficients, and their weights.
+    """
+
+    piece: Piece
+    log_norm: float
+    linear: tuple[np.ndarray, np.ndarray]
+    logs: tuple[np.ndarray, np.ndarray]
+
+    def merged(self, *others: Terms) -> Terms:
+        pieces, norms, *sums = zip(self, *others, strict=True)
+        linear, logs = (_added(pairs) for pairs in sums)
+        return Terms(stacked(pieces), sum(norms), linear, logs)
+
+
+def _added(pairs: Any) -> tuple[np.ndarray, np.ndarray]:
+    numbers, weights = map(np.concatenate, zip(*pairs, strict=True))
+    distinct, place = np.unique(numbers[weights != 0], return_inverse=True)
+    return distinct, np.bincount(place, weights[weights != 0], len(distinct))
+
+
+class Sites:
+    """The Gaussian sites of a reading, in terms of coefficients that the other sites set."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.sampled = tuple(name for name in reading.shapes if name not in reading.block)
+        self.size = sum(prod(reading.shapes[name]) for name in reading.block)
+        self._reader = reader = Interpreter(self.size)
+        self.monomials = reader.monomials
+        given = inputs(reader, reading.shapes, reading.block)
+        given |= {name: reader.sampled_input(reading.shapes[name]) for name in self.sampled}
+        wanted = [v for rows in reading.rows.values() for v in rows] + [*reading.embedded.values()]
+        out = iter(reader.run(reading.program.only(wanted), list(given.values())))
+        self.terms = {
+            name: self._site(name, Rows(*[next(out) for _ in rows]))
+            for name, rows in reading.rows.items()
+        }
+        self.embedded = {name: reader.form(next(out)) for name in reading.embedded}
+
+    def _site(self, name: str, rows: Rows) -> Terms:
+        reader, has_event = self._reader, self.reading.call.sites[name].event_dim > 0
+        residual, scale = reader.form(rows.residual), reader.single(rows.scale)
+        group, power = self.monomials.split(scale.keys)[0], row_power(rows, has_event)
+        site = whiten(name, residual, scale.values, float(rows.share), power, np.asarray(group))
+        linear = np.zeros(0, int), np.zeros(0)
+        if type(rows.extra) is not np.ndarray or rows.extra.any():
+            batch = residual.shape[: len(residual.shape) - has_event]
+            at, keys, values = forms.entries(forms.broadcast(reader.form(rows.extra), batch))
+            weights = forms.spread(np.asarray(rows.power, float), batch)[at]
+            linear = self.monomials.split(keys)[0], np.where(weights > 0, values * weights, 0.0)
+        return Terms(site.piece, site.log_norm, linear, (site.groups, site.counts))
+
+    def coefficients(self, wanted: np.ndarray) -> Any:
+        """The JAX function from the sampled sites' values to these coefficients."""
+        variables, evaluate = self.monomials.evaluator(wanted)
+        tape: Program = self._reader.tape.only(variables)
+
+        def phi(values: Mapping[str, Any]) -> Any:
+            return evaluate(jnp, tape.traced(*(jnp.asarray(values[name]) for name in self.sampled)))
+
+        return phi
+
+
+class Collapsed:
+    """The marginal density of the sampled sites, and the block given them."""
+
+    def __init__(self, sites: Sites, terms: Terms | None = None) -> None:
+        self.reading, self.sampled, self.size = sites.reading, sites.sampled, sites.size
+        first, *rest = sites.terms.values()
+        self._terms = terms = first.merged(*rest) if terms is None else terms
+        if not np.isfinite(terms.piece.matrix.data.sum() + terms.log_norm):
+            self.reading.call.explain_nonfinite()
+        self._monomials, self._zero_sum = sites.monomials, zero_sum_groups(self.reading)
+
+        # Rows are compressed while each still has one scale, and only then divided by it.
+        rows, width = terms.piece.matrix.shape
+        small = min(rows, width * len(terms.logs[0])) * self.size**2 < 3e4
+        matrix, keys = self._divided(terms.piece.shortened(0.0 if small else 0.25))
+        values = {
+            name: forms.gathered(f.size, *forms.entries(f)) for name, f in sites.embedded.items()
+        }
+        used = [
+            self._monomials.split(k.ravel())[0] for k in (keys, *(v.keys for v in values.values()))
+        ]
+        self._wanted = np.unique(np.concatenate([[0], *used, terms.linear[0], terms.logs[0]]))
+        self.coefficients = sites.coefficients(self._wanted)
+        self._system = self._as_system(matrix, keys)
+        self._embedded = {name: self._as_system(*block) for name, block in values.items()}
+        self._shapes = [self.reading.shapes[name] for name in self.reading.block]
+        self.engine: Engine = marginal.fastest(self._system, self._shapes, self._zero_sum)
+
+    def _divided(self, piece: Piece) -> tuple[Any, np.ndarray]:
+        entries = piece.matrix.tocoo()
+        keys = self._monomials.combine(piece.keys[entries.col], piece.group[entries.row], -1)
+        return forms.gathered(piece.matrix.shape[0], entries.row, keys, entries.data)
+
+    def _as_system(self, matrix: Any, keys: np.ndarray) -> System:
+        coefficient, coordinate = self._monomials.split(keys.ravel())
+        return System(matrix, np.searchsorted(self._wanted, coefficient), coordinate, self.size)
+
+    def settle(self, phi: np.ndarray) -> None:
+        """At a typical φ, refuse an improper block, and give up speed where digits would go."""
+        if not np.isfinite(phi).all() or self._zero_sum is not None:
+            return
+        with np.errstate(all="ignore"):
+            delicate = self.engine.least_pivot(phi) < 1e-9
+        if self.reading.structure.flat_sites and (
+            delicate or isinstance(self.engine, marginal.ByQR)
+        ):
+            try:
+                marginal.require_proper(self._system, phi)
+            except SingularError as error:
+                raise improper(
+                    self.reading.call,
+                    dict(zip(self.reading.block, self._shapes, strict=True)),
+                    error,
+                ) from None
+        if delicate and self.size <= marginal.TAIL_LIMIT:
+            self.engine = marginal.ByQR(
+                self._as_system(*self._divided(self._terms.piece.shortened()))
+            )
+
+    @cached_property
+    def _normaliser(self) -> tuple[float, Any, np.ndarray, Any]:
+        constraints = 0 if self._zero_sum is None else self._zero_sum.max() + 1
+        constant = self._terms.log_norm + (self.size - constraints) * np.log(2 * np.pi) / 2
+        (numbers, weights), (logged, counts) = self._terms.linear, self._terms.logs
+        place = np.searchsorted(self._wanted, numbers)
+        linear = summing(np.zeros_like(place), place, weights, (1, len(self._wanted)))
+        return constant, linear, np.searchsorted(self._wanted, logged), counts
+
+    def log_density(
+        self, on: Arrays, phi: Any, rng: np.random.Generator | None = None
+    ) -> tuple[Any, Any]:
+        """Of the Gaussian sites, for φ of shape (coefficients, batch); with `rng`, also the block."""
+        constant, linear, logged, counts = self._normaliser
+        energy, draws = self.engine(on, phi, rng)
+        logs = (counts[:, None] * on.xp.log(phi[logged])).sum(0)
+        return constant + on.product(linear, phi)[0] - logs - energy / 2, draws
+
+    def block(self, phi: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
+        """The block's sites, each of shape (batch, ...), from coordinates of shape (size, batch)."""
+        ends = np.cumsum([prod(shape) for shape in self._shapes])
+        found = dict(zip(self.reading.block, np.split(z, ends[:-1]), strict=True))
+        found |= {name: system.residuals(NUMPY, phi, z) for name, system in self._embedded.items()}
+        return {
+            name: x.T.reshape(z.shape[1], *self.reading.call.sites[name].shape)
+            for name, x in found.items()
+        }
+
+    def rest(self) -> dict[str, Any]:
+        """The model without its Gaussian sites' densities. It returns the sampled sites' values."""
+        reading = self.reading
+        hidden = {*reading.block, *reading.call.named("deterministic")}
+        hidden |= reading.rows.keys() - set(self.sampled)
+        zeros = {name: jnp.zeros(reading.call.sites[name].shape) for name in reading.block}
+        with _Hide(hidden, reading.rows.keys() & set(self.sampled)), handlers.trace() as trace:
+            handlers.substitute(reading.call.run, zeros)()
+        return {name: trace[name]["value"] for name in self.sampled}
+
+
+class _Hide(Messenger):
+    """Hide some sites, and take the density from others, which the rows already count."""
+
+    def __init__(self, hidden: set[str], counted: set[str]) -> None:
+        super().__init__()
+        self.hidden, self.counted = hidden, counted
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] in ("sample", "deterministic") and msg["name"] in self.hidden:
+            msg["stop"] = True
+        elif msg["type"] == "sample" and msg["name"] in self.counted:
+            msg["fn"] = msg["fn"].mask(False)

@@ -1,0 +1,80 @@
+"""A kind of batch that recurs is traced once with its data as inputs, and then only evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..reading.arguments import Key
+from ..reading.batches import Batches
+from ..reading.call import Call
+from ..reading.captured import captured
+
+T = TypeVar("T")
+_KINDS_KEPT = 16
+
+
+class _Plan(NamedTuple):
+    run: Callable[..., Any]
+    state: Callable[[], list[Any]]  # of what the model closes over
+    traced_in: list[Any]
+
+
+def recurring(
+    batches: Batches,
+    call: Call,
+    afresh: Callable[[], T],
+    traced: Callable[[tuple[Key, ...]], Callable[..., T | None]],
+    digest: Callable[[T], np.ndarray],
+) -> T:
+    """`afresh()`, or from the third batch of a kind, the same thing without tracing.
+
+    Args:
+        afresh: checks the batch and reads it.
+        traced: gives a function of the named arguments' values, which returns None if in doubt.
+        digest: numbers by which the two ways are compared before the second is trusted.
+    """
+    keys, data, kind = _split(call, batches, digest)
+    plan = batches.plans.get(kind)
+    if type(plan) is _Plan:
+        if plan.state() != plan.traced_in:
+            plan = None
+        elif (found := plan.run(*data)) is not None:
+            return found
+
+    expected = afresh()
+    if len(batches.plans) >= _KINDS_KEPT:
+        batches.plans.clear()
+    if plan is None and kind is not None:
+        batches.plans[kind] = "seen"
+    elif plan == "seen" and all(np.isfinite(x).all() for x in data):
+        batches.plans[kind] = "untraceable"
+        if state := captured(call.model):
+            try:
+                run = traced(tuple(keys))
+                found = run(*data)
+            except Exception:  # the model needs NumPy arrays, and is traced for each batch
+                return expected
+            if found is not None and np.allclose(digest(found), digest(expected), 1e-11, 0):
+                batches.plans[kind] = _Plan(run, state, state())
+    return expected
+
+
+def _split(call: Call, batches: Batches, purpose: Any) -> tuple[list[Key], list[Any], Any]:
+    """The numeric arguments of this batch, and all else that a trace could depend on."""
+    keys, data, kind, first = [], [], [purpose], batches.first.arguments
+    for key, argument in call.arguments.items():
+        value = argument.value
+        if argument is first.get(key):
+            continue
+        if isinstance(value, np.ndarray | float):
+            keys.append(key)
+            data.append(value := np.asarray(value))
+            kind.append((key, value.shape, value.dtype))
+        elif isinstance(value, int | str | None):
+            kind.append((key, value))
+        else:
+            return keys, data, None
+    return keys, data, tuple(kind)

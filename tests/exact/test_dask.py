@@ -1,0 +1,145 @@
+"""Partitioned data give the in-memory answer, on the local scheduler and on a cluster."""
+
+import os
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpyro import sample
+
+from ppl_inference import exact, fit
+from ppl_models import linear_regression
+
+rng = np.random.default_rng(0)
+N = 25_000
+X, GROUP = rng.normal(5, [1, 100, 0.01], (N, 3)), np.sort(rng.integers(6, size=N))
+Y = X @ [1, 0.01, 30] + GROUP / 10 + rng.normal(size=N)
+
+
+def assert_same(found, wanted):
+    for site in wanted.mean:
+        assert abs((found.mean[site] - wanted.mean[site]) / wanted.std[site]).max() < 1e-9
+        np.testing.assert_allclose(found.std[site], wanted.std[site], rtol=1e-9)
+    assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=1e-7)
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return exact(linear_regression, X, Y)
+
+
+@pytest.mark.parametrize("rows", [(N,), (1000,) * 25, (0, 3, 0, 12_000, 1, 12_996, 0)])
+def test_no_partitioning_changes_the_answer(whole, rows):
+    assert_same(
+        exact(linear_regression, da.from_array(X, (rows, 2)), da.from_array(Y, 7000)), whole
+    )
+
+
+def test_parquet_keeps_its_labels_and_predictions_stay_lazy(whole, tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=Y)
+    dd.from_pandas(frame, npartitions=3).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path)
+    post = exact(linear_regression, table[["a", "b", "c"]], table["y"])
+    assert_same(post, whole)
+    assert "w[b]" in post.summary().index
+
+    lazy, wanted = post.predict(table[["c", "a", "b"]]), whole.predict(X)
+    assert isinstance(lazy.mean["y"], da.Array)
+    np.testing.assert_allclose(lazy.mean["y"].compute(), wanted.mean["y"], rtol=1e-10)
+    np.testing.assert_allclose(lazy.std["y"].compute(), wanted.std["y"], rtol=1e-9)
+    np.testing.assert_allclose(
+        lazy.interval(0.5)["y"].compute(), wanted.interval(0.5)["y"], rtol=1e-9
+    )
+
+
+def test_lazy_draws_have_their_own_noise_in_each_partition(whole):
+    twice = da.from_array(np.tile(X[:1], (2, 1)), ((1, 0, 1), 3))
+    draws = whole.predict(twice).sample(2000)["y"].compute()
+    assert abs(np.corrcoef(draws.T)[0, 1]) < 0.1
+    assert draws.std() == pytest.approx(whole.predict(X[:1]).std["y"][0], rel=0.05)
+
+
+def multilevel(X, group, y):
+    effects = sample("tau", dist.HalfNormal()) * sample("z", dist.Normal().expand([6]))
+    mean = X @ sample("w", dist.Normal(0, 100).expand([3])) + effects[group]
+    sample(
+        "y", dist.Normal(mean, sample("sigma", dist.HalfNormal().expand([2]))[group // 3]), obs=y
+    )
+
+
+def test_fit_compresses_partitions_that_hold_other_groups_than_the_first():
+    wanted = fit(multilevel, X, GROUP, Y)
+    found = fit(multilevel, *(da.from_array(x, 4000) for x in (X, GROUP, Y)))
+    assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=0.02)
+    for site in wanted.mean:
+        assert abs((found.mean[site] - wanted.mean[site]) / wanted.std[site]).max() < 0.12
+
+
+def centred(X, y):
+    sample("y", dist.Normal((X - X.mean(0)) @ sample("w", dist.Normal().expand([3]))), obs=y)
+
+
+def scaled_prior(X, y):
+    sample("y", dist.Normal(X @ sample("w", dist.Normal(0, 1 / X.std(0)))), obs=y)
+
+
+def row_effects(X, y):
+    sample("y", dist.Normal(sample("u", dist.Normal().expand([len(y)]))), obs=y)
+
+
+def heavy_tails(X, y):
+    sample("y", dist.StudentT(4, X @ sample("w", dist.Normal().expand([3]))), obs=y)
+
+
+def row_scales(X, y):
+    scale = (1 + X[:, 0] ** 2) ** sample("power", dist.Uniform())
+    sample("y", dist.Normal(X @ sample("w", dist.Normal().expand([3])), scale), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (centred, "depends on the other rows"),
+        (scaled_prior, "prior of 'w' is computed from the data"),
+        (row_effects, "belongs to one batch"),
+        (heavy_tails, "site 'y' is not a Gaussian observation"),
+        (row_scales, "do not compress"),
+    ],
+)
+def test_a_model_that_cannot_be_split_is_refused(model, reason):
+    with pytest.raises(ValueError, match=f"cannot be split by rows.*{reason}"):
+        fit(model, da.from_array(X, 9000), da.from_array(Y, 9000))
+
+
+def test_a_bad_partition_is_named():
+    spoilt = X.copy()
+    spoilt[23_007, 1] = np.inf
+    with pytest.raises(ValueError, match=r"partition 23, X has inf at row 7, column 1"):
+        exact(linear_regression, da.from_array(spoilt, 1000), Y)
+
+
+def test_a_worker_that_dies_in_mid_run_changes_nothing(whole, tmp_path):
+    marker = str(tmp_path / "died")
+
+    def die_once(block, block_id=None):
+        if block_id[0] == 9 and not Path(marker).exists():
+            Path(marker).touch()
+            os._exit(1)
+        return block
+
+    design = da.from_array(X, (2500, 3)).map_blocks(die_once, meta=np.empty((0, 0)))
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster):
+        post = exact(linear_regression, design, da.from_array(Y, 2500))
+    assert Path(marker).exists()
+    assert_same(post, whole)
