@@ -116,12 +116,24 @@ class FactorSolver:
         return np.array(history), False
 
     def standard_errors(self) -> np.ndarray:
-        """Of the weights, from the Fisher information."""
-        smooth, pairs = self.point.smooth, np.arange(len(self.source))
-        information = (
-            self.count / 2 * self._across(smooth @ self.point.precision @ smooth, pairs) ** 2
-        )
-        return np.sqrt(np.linalg.inv(information + self.ridge * np.eye(len(pairs))).diagonal())
+        """Of the weights, allowing for noise, which light edges between near nodes can mimic."""
+        pairs = np.arange(len(self.source))
+        return np.sqrt(np.linalg.inv(self._fisher(pairs)).diagonal()[pairs])
+
+    def _fisher(self, pairs: np.ndarray) -> np.ndarray:
+        _, smooth, precision, _ = self.point
+        filtered = precision @ smooth
+        block = self._across(smooth @ filtered, pairs) ** 2
+        return self._curvature(pairs, block, filtered.T @ filtered, np.sum(precision**2))
+
+    def _curvature(
+        self, pairs: np.ndarray, block: np.ndarray, border: np.ndarray, corner: float
+    ) -> np.ndarray:
+        """Join second derivatives for one row: in the weights, in both, and in the noise."""
+        side = -self._along(border)[pairs, None]
+        matrix = self.count / 2 * np.block([[block, side], [side.T, corner * (1 + 1e-9)]])
+        matrix[np.diag_indices(len(pairs))] += self.ridge
+        return matrix[:-1, :-1] if self.fixed else matrix
 
     def _at(self, values: np.ndarray) -> _Point:
         """Raises LinAlgError where the zeros among the weights split a component."""
@@ -166,21 +178,17 @@ class FactorSolver:
         pairs = np.union1d(np.flatnonzero(self.weights), best[promise[best] > 0])
 
         a, b = self._across(expected, pairs), self._across(found, pairs)
-        square, mixed = filtered.T @ filtered, filtered.T @ precision @ projected
-        noise = np.sum(precision**2)
-
-        def hessian(block: np.ndarray, border: np.ndarray, corner: float) -> np.ndarray:
-            side = -self._along(border)[pairs, None]
-            matrix = half * np.block([[block, side], [side.T, corner]])
-            matrix.flat[:: len(matrix) + 1] += np.r_[np.full(len(pairs), self.ridge), 1e-9 * noise]
-            return matrix[:-1, :-1] if self.fixed else matrix
-
-        exact = a * (2 * b - a) + 2 * self._across(smooth, pairs) * (a - b)
-        matrix = hessian(exact, mixed + mixed.T - square, 2 * np.sum(precision * twice) - noise)
+        mixed = filtered.T @ precision @ projected
+        matrix = self._curvature(
+            pairs,
+            a * (2 * b - a) + 2 * self._across(smooth, pairs) * (a - b),
+            mixed + mixed.T - filtered.T @ filtered,
+            np.sum(precision * (2 * twice - precision)),
+        )
         try:
             np.linalg.cholesky(matrix)
-        except np.linalg.LinAlgError:  # away from the mode, score with the Fisher information
-            matrix = hessian(a**2, square, noise)
+        except np.linalg.LinAlgError:  # away from the mode, the Hessian may be indefinite
+            matrix = self._fisher(pairs)
         free = pairs if self.fixed else np.r_[pairs, len(values) - 1]
         step = np.zeros(len(values))
         step[free] = _bounded_step(matrix, gradient[free], values[free])

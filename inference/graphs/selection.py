@@ -14,7 +14,7 @@ from .factor import FactorSolver, Nuisance
 from .field import Field
 from .summary import Centred
 
-RIDGE = 0.5  # in units of the typical weight
+RIDGE = 0.25  # in units of the typical weight
 HEAVY = 0.4  # an edge stays if it has this share of the typical weight,
 CLEAR = 2.5  # or if it is this many standard errors from zero
 ROUGH, EXACT = 1e-2, 1e-9  # tolerances on the log density
