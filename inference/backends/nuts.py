@@ -21,6 +21,7 @@ from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, uncons
 from tqdm.auto import tqdm
 
 from ..diagnostics.convergence import by_parameter, r_hat
+from ..reading.batches import Batches
 from ..reading.call import float64, prepare
 from ..reading.program import evaluate
 from ..results.compiled import compile_with_data
@@ -58,7 +59,7 @@ def nuts(
         call.require_finite()
         raise
     warn_if_unmixed(found)
-    return Posterior(Sampled(call, found), call, "nuts")
+    return Posterior(Sampled(call, found), Batches(call), "nuts")
 
 
 class NoStartError(ValueError):

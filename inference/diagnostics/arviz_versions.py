@@ -12,7 +12,8 @@ def loo_result(**fields: Any) -> Any:
     """The record that ArviZ's own `loo` returns."""
     from arviz_stats import utils
 
-    return utils.ELPDData(kind="loo", **fields) if _BEFORE_1 else utils.ELPDDataLOO(**fields)
+    record = getattr(utils, "ELPDData" if _BEFORE_1 else "ELPDDataLOO")
+    return record(kind="loo", **fields) if _BEFORE_1 else record(**fields)
 
 
 def stacking_weights(results: dict[str, Any]) -> Any:

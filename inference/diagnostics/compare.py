@@ -65,7 +65,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
 
 def _require_same_data(posteriors: Mapping[str, Posterior]) -> None:
     def observations(post: Posterior) -> np.ndarray:
-        values = np.concatenate([np.ravel(x) for x in post.call.observed.values()] or [[]])
+        values = np.concatenate([np.ravel(x) for x in post.call.observed.values()] or [np.empty(0)])
         return values[~np.isnan(values)]
 
     (first, ours), *others = ((name, observations(post)) for name, post in posteriors.items())

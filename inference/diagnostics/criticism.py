@@ -126,7 +126,7 @@ def fit_findings(fit: Criticism) -> Iterator[Finding]:
         yield Finding("unknown", "Calibration (LOO-PIT)", text)
     else:
         yield _calibration(fit.scores[known])
-        yield _outliers(fit, known.sum())
+        yield _outliers(fit, int(known.sum()))
         yield from _patterns(fit)
     yield _influence(fit)
     yield _prior_conflict(fit)
@@ -166,7 +166,7 @@ def _calibration(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding
         faults.append(
             f"the errors are {'larger' if size > 1 else 'smaller'} than the model expects"
         )
-    if z.std() > 1e-6:
+    if z.std() > 1e-6 and size < 2.5:  # far beyond that, the scores are cut off
         if stats.kurtosistest(z).pvalue < LEVEL and abs(excess := stats.kurtosis(z)) > 0.3:
             weight = "heavier" if excess > 0 else "lighter"
             faults.append(f"the tails are {weight} than the model allows")
@@ -177,7 +177,9 @@ def _calibration(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding
         faults.append("the errors do not have the model's distribution")
     inside = np.mean(np.abs(z) < special.ndtri(0.95))
     text = f"{inside:.0%} of left-out observations fall in their 90% interval"
-    text += f". But {', and '.join(faults)}." if faults else ", and their spread and shape fit."
+    text += (
+        f". But {', and '.join(faults[-2:])}." if faults else ", and their spread and shape fit."
+    )
     return Finding("fail" if faults else "ok", topic, text)
 
 

@@ -96,7 +96,7 @@ def _sample_and_check(
     with float64(call):
         sampler = Sampler(call.run, warmup=WARMUP, near=near)
     # These seeds are not the ones that a backend uses for the same `seed`.
-    seeds = np.random.default_rng([seed, 1]).integers(2**31, size=3)
+    seeds = np.random.default_rng([seed, 1]).integers(2**31, size=3).tolist()
     found = sampler.run(seeds[0], draws or DRAWS, chains, progress=progress)
     outcome = check(found)
     for attempt, accept in [(1, 0.95), (2, 0.99)] if draws is None else []:

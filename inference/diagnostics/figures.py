@@ -14,7 +14,8 @@ import matplotlib.style
 from matplotlib import figure, font_manager
 from matplotlib.axes import Axes
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 BLUE, ORANGE, GREY, BAND, RED = "#1f63b5", "#e0821f", "#66707c", "#dbe7f6", "#c2352b"
 WIDTH = 4.6  # inches: one column of the report, and legible on a phone

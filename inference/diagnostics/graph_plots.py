@@ -161,7 +161,8 @@ def objective(fit: GraphFit) -> Figure:
     """The objective should fall and level off. If it is still falling, the fit stopped early."""
     fig, ax = canvas(2.6)
     rounds = np.arange(1, len(fit.objective) + 1)
-    ax.plot(rounds, fit.objective, ".-", color=BLUE, label="objective after each round")
+    label = f"objective, less its final value of {fit.objective[-1]:.6g}"
+    ax.plot(rounds, fit.objective - fit.objective[-1], ".-", color=BLUE, label=label)
     ax.set(xlabel="round")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return finish(fig, ax)

@@ -9,7 +9,6 @@ from xarray import DataArray
 
 from ..reading.call import Call
 from ..results.sampled import loo_draws
-from ..results.solution import LeaveOneOut, Solution
 from .arviz_versions import loo_result
 
 if TYPE_CHECKING:
@@ -20,15 +19,8 @@ MAX_K = 0.7
 
 def loo(post: Posterior, call: Call) -> Any:
     """ArviZ's `ELPDData`, with two more pointwise fields: `pit` and, if exact, `leverage`."""
-    return as_elpd_data(post.solution.leave_one_out(call), post.solution)
-
-
-def standard_error(terms: np.ndarray) -> float:
-    """Of a sum over observations."""
-    return float(np.sqrt(len(terms) * terms.var(ddof=1))) if len(terms) > 1 else np.nan
-
-
-def as_elpd_data(values: LeaveOneOut, solution: Solution) -> Any:
+    solution = post.solution
+    values = solution.leave_one_out(call)
     coords = {"site": ("observation", values.site), "position": ("observation", values.position)}
 
     def labelled(x: np.ndarray | None) -> DataArray | None:
@@ -36,7 +28,7 @@ def as_elpd_data(values: LeaveOneOut, solution: Solution) -> Any:
 
     count, draws = len(values.elpd), np.inf
     if solution.chains is not None:
-        total = np.prod(solution.chains.draws[solution.latent[0]].shape[:2])
+        total = int(np.prod(solution.chains.draws[solution.latent[0]].shape[:2]))
         draws = len(loo_draws(total, count))
     good_k = min(1 - 1 / np.log10(draws), MAX_K)
     result = loo_result(
@@ -53,3 +45,8 @@ def as_elpd_data(values: LeaveOneOut, solution: Solution) -> Any:
     )
     result.pit, result.leverage = labelled(values.pit), labelled(values.leverage)
     return result
+
+
+def standard_error(terms: np.ndarray) -> float:
+    """Of a sum over observations."""
+    return float(np.sqrt(len(terms) * terms.var(ddof=1))) if len(terms) > 1 else np.nan

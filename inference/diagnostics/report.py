@@ -220,10 +220,10 @@ def _graph(fit: GraphFit, check: Check | None, places: Any) -> list[Section]:
         solver = Finding("caution", "Solver", f"Stopped at round {rounds} without converging.")
     parts = csgraph.connected_components(fit.laplacian, directed=False)[0]
     settings = {"α": fit.alpha, "β": fit.beta, "noise sd": fit.noise_scale}
-    given = ", ".join(f"{name} = {value:.4g}" for name, value in settings.items() if value)
+    given = "".join(f", {name} = {value:.4g}" for name, value in settings.items() if value)
     text = (
         f"{len(fit.nodes):,} nodes and {len(edges):,} edges in {parts:,} connected "
-        f"part{'s' * (parts > 1)}, learned by {fit.origin.model.__name__} with {given}. An edge "
+        f"part{'s' * (parts > 1)}, learned by {fit.origin.model.__name__}{given}. An edge "
         "says that two signals are alike, and not that one drives the other."
     )
     drawn = [
@@ -258,9 +258,9 @@ def _comparison(models: Mapping[str, Posterior], check: bool | None) -> tuple[st
     best, second = table.index[:2]
     gap, error = -table["elpd_diff"].iloc[1], table["dse"].iloc[1]
     headline = (
-        f"{best} predicts best"
+        f"“{best}” predicts best"
         if gap > max(4, 2 * error)
-        else f"{best} and {second} predict about equally well"
+        else f"“{best}” and “{second}” predict about equally well"
     )
     text = (
         "Models are ranked by elpd, the log density of each observation when it is left out. The "
@@ -268,7 +268,8 @@ def _comparison(models: Mapping[str, Posterior], check: bool | None) -> tuple[st
         "see each model's verdicts below."
     )
     drawn = [_plot("Predictive accuracy", posterior_plots.comparison, table)]
-    sections = [Section("", text, as_text(table), drawn)]
+    shown = table.round({"weight": 3}).drop(columns=["log_evidence_error", "log_bayes_factor"])
+    sections = [Section("", text, as_text(shown), drawn)]
     for name in table.index:
         post = models[name]
         answers, _ = _judge(post, _checked(post, check), post.summary())

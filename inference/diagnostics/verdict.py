@@ -48,12 +48,15 @@ class Check:
 
     def to_arviz(self, **options: Any) -> DataTree:
         """The chains of a posterior's check, with the options of `Posterior.to_arviz`."""
+        from ..reading.batches import Batches
         from ..results.posterior import Posterior
         from ..results.sampled import Sampled
 
         if self.chains is None or self.call is None:
             raise ValueError("only the check of a Posterior keeps its chains")
-        return Posterior(Sampled(self.call, self.chains), self.call, "nuts").to_arviz(**options)
+        return Posterior(Sampled(self.call, self.chains), Batches(self.call), "nuts").to_arviz(
+            **options
+        )
 
     def __repr__(self) -> str:
         return f"Check: {self.verdict}. {self.reason}"

@@ -51,13 +51,14 @@ def compile_with_data(
         )
         flat = [*data, *jax.tree.leaves(example)]
         lowered = run.lower(flat)
-        text, main = lowered.as_text(), lowered.compiler_ir().body.operations[0]
+        module: Any = lowered.compiler_ir()
+        text, main = lowered.as_text(), module.body.operations[0]
         # The text shows neither a callback's function nor data that JAX passes by itself.
         complete = "callback" not in text and len(main.arguments) == len(flat)
         identity = sha256(text.encode()).digest()
         executable = (_cached if complete else _compile)(_Program(identity, lowered), effort)
         jaxpr.clear()
-    layout = jax.tree.structure(shapes)
+    layout: Any = jax.tree.structure(shapes)
 
     turn = _BATCHED_LAPACK if re.search(r"@lapack_.*tensor<(\d+x){3}", text) else nullcontext()
 

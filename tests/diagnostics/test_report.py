@@ -10,7 +10,7 @@ from diagnostics.cases import NOISE, from_draws, line, line_data, line_draws
 from playwright.sync_api import sync_playwright
 
 from ppl_inference import cross_check, exact, learn_graph, plots, report
-from ppl_inference.diagnostics.criticism import Criticism, fit_findings
+from ppl_inference.diagnostics.criticism import Criticism, fit_findings, graph_findings
 from ppl_models import linear_regression, smooth_signals
 
 NAMES = ["<script>", "a/b", "$x^$", "気温"]
@@ -87,7 +87,7 @@ def test_a_page_works_offline_and_shows_names_as_text(pages, browser, name):
         ("heavy", "Computation right, model misfit"),
         ("wrong", "Computation wrong, no misfit found"),
         ("graph", "Computation not cross-checked"),
-        ("models", "気温 predicts best"),
+        ("models", "“気温” predicts best"),
     ],
 )
 def test_the_headline_separates_computation_from_fit(pages, name, headline):
@@ -115,6 +115,12 @@ def test_each_kind_of_misfit_is_named():
 def test_well_specified_models_read_clean():
     assert not any(flagged(exact(line, *line_data(200, 4, seed))) for seed in range(10))
     assert not flagged(exact(linear_regression, X, 1e3 * Y, prior_scale=np.inf))
+
+
+def test_hidden_readings_tell_gaussian_signals_from_spiky_ones():
+    rng = np.random.default_rng(3)
+    for steps, status in [(rng.normal(size=(400, 8)), "ok"), (rng.standard_t(2, (400, 8)), "fail")]:
+        assert next(graph_findings(learn_graph(smooth_signals, steps.cumsum(1)))).status == status
 
 
 def test_a_streamed_posterior_says_what_was_not_tested(tmp_path):
