@@ -49,8 +49,9 @@ def laplacian_of(
     size: int, source: np.ndarray, target: np.ndarray, weight: np.ndarray
 ) -> sparse.csr_array:
     """L = D − W, from edges that are listed once."""
-    rows, columns = np.r_[source, target, source, target], np.r_[target, source, source, target]
-    entries = np.r_[-weight, -weight, weight, weight]
+    rows = np.concatenate([source, target, source, target])
+    columns = np.concatenate([target, source, source, target])
+    entries = np.concatenate([-weight, -weight, weight, weight])
     return sparse.csr_array((entries, (rows, columns)), shape=(size, size))
 
 

@@ -152,7 +152,8 @@ def _observe(values: np.ndarray, prior: _PrecisionNormal) -> None:
 
     p(seen) = p(seen, gaps) / p(gaps | seen), at any gaps; their conditional mean is the simplest.
     """
-    missing, filled = np.isnan(values), values
+    filled: Any = values
+    missing = np.isnan(values)
     rows = np.flatnonzero(missing.any(axis=1))
     if len(rows):
         mean, precision = prior.mean, prior.precision

@@ -120,6 +120,12 @@ def pair_keys(mask: Any, nodes: Sequence[Hashable], name: str) -> np.ndarray:
     return np.sort(source.astype(np.int64) * len(nodes) + target)
 
 
+def ends_of(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two nodes of each pair."""
+    source = keys // size
+    return source, keys - source * size
+
+
 def permitted_keys(nodes: Nodes, allowed: Any, forbidden: Any) -> np.ndarray:
     """The keys of the pairs that may be edges."""
     size = len(nodes)

@@ -10,11 +10,12 @@ import numpy as np
 
 from ppl_models import graph_factor_analysis
 from ppl_models.graph import laplacian_of
-from ppl_models.signals import permitted_keys, read_rows, require_variation
+from ppl_models.signals import ends_of, permitted_keys, read_rows, require_variation
 
 from ..graphs.partitions import is_lazy
 from ..graphs.screening import warn_of_odd_nodes
 from ..graphs.summary import summarize
+from ..reading.batches import Batches
 from ..reading.call import float64, prepare
 from ..results.graph_fit import edge_table
 from ..results.posterior import Posterior
@@ -34,7 +35,7 @@ class GraphPosterior(Posterior):
     """A `Posterior` whose sites `weights` and `edge` can be read as a table of pairs."""
 
     def __reduce__(self) -> tuple:
-        return GraphPosterior, (self.solution, self.call, self.method)
+        return GraphPosterior, (self.solution, self._batches, self.method)
 
     @property
     def edges(self) -> pd.DataFrame:
@@ -51,7 +52,7 @@ class GraphPosterior(Posterior):
         columns = {"probability": found["edge"].mean(0), "weight": found["weights"].mean(0)}
         nodes = tuple(signals.columns or range(size))
         columns |= {"low": low, "high": high}
-        return edge_table(nodes, *np.divmod(keys, size), columns, "probability")
+        return edge_table(nodes, *ends_of(keys, size), columns, "probability")
 
 
 def fit_graph(
@@ -83,10 +84,10 @@ def fit_graph(
     warn_of_odd_nodes(summary.centred(), nodes)
     # The pairs are fixed by position here, while the labels are at hand.
     keys = permitted_keys(nodes, settings["allowed"], settings.pop("forbidden"))
-    settings["allowed"] = laplacian_of(size, *np.divmod(keys, size), np.ones(len(keys)))
+    settings["allowed"] = laplacian_of(size, *ends_of(keys, size), np.ones(len(keys)))
     call = prepare(partial(graph_factor_analysis, **settings), (signals,), {})
     with float64(call):
         sampler = Sampler(call.run, warmup=WARMUP)
     found = sampler.run(seed, draws, chains, accept=0.9, progress=progress)
     warn_if_unmixed(found)
-    return GraphPosterior(Sampled(call, found), call, "nuts")
+    return GraphPosterior(Sampled(call, found), Batches(call), "nuts")

@@ -63,7 +63,8 @@ def learn_graph(model: Callable[..., Any], *args: Any, **kwargs: Any) -> GraphFi
             stacklevel=2,
         )
     fit = solve(model, data, summary.nodes, settings, signals, noise)
-    degree, found = settings["degree"], 2 * len(fit.pairs()[0]) / len(fit.nodes)
+    degree, laplacian = settings["degree"], fit.laplacian
+    found = np.count_nonzero(laplacian.data < 0) / len(fit.nodes)
     if degree is not None and abs(found - degree) > 0.1 * degree:
         warnings.warn(f"degree is {degree}, but the nearest graph has {found:.3g}.", stacklevel=2)
     if not fit.converged:
@@ -93,21 +94,19 @@ def solve(
     noise: bool = False,
 ) -> GraphFit:
     """Learn from checked input. `noise` says that the signals show no dependence."""
-    size, alpha, beta, noise_scale = len(nodes), None, None, None
+    alpha = beta = noise_scale = None
     if model is graph_factor_analysis:
         keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
         given = (settings[name] for name in ("noise_scale", "scale", "degree"))
         factors = no_factors(data) if noise else learn_factors(data, keys, *given)
         graph, noise_scale = factors.graph, float(factors.noise_scale)
-        laplacian = laplacian_of(size, graph.source, graph.target, graph.weight)
         denoise: Callable[[np.ndarray], np.ndarray] = factors.field.denoise
     else:
         graph, penalty = learn_smooth(data, nodes, model is log_degree, **settings)
         factors, alpha, beta = None, penalty.alpha, penalty.beta
-        laplacian = laplacian_of(size, graph.source, graph.target, graph.weight)
-        denoise = partial(smoothed, means=data.means, laplacian=laplacian, penalty=penalty)
+        denoise = partial(smoothed, means=data.means, edges=graph.edges, penalty=penalty)
     return GraphFit(
-        laplacian=laplacian,
+        laplacian=laplacian_of(len(nodes), *graph.edges),
         nodes=nodes,
         signals=map_rows(signals, denoise) if is_lazy(signals) else denoise(signals),
         readings=map_rows(signals, np.asarray) if is_lazy(signals) else signals.copy(),

@@ -24,7 +24,7 @@ from scipy import optimize
 
 from ppl_models import log_degree
 from ppl_models.graph import laplacian_of
-from ppl_models.signals import MAX_PAIRS, permitted_keys
+from ppl_models.signals import MAX_PAIRS, ends_of, permitted_keys
 
 from ..backends.nuts import Sampler
 from ..graphs.alternation import Penalty
@@ -110,7 +110,7 @@ class _Model:
             settings = {"scale": factors.scale, "noise_scale": noise_scale, "degree": size}
         weights = np.zeros(len(keys))
         weights[np.isin(keys, edges)] = weight[np.argsort(edges)][np.isin(np.sort(edges), keys)]
-        allowed = laplacian_of(size, *np.divmod(keys, size), np.ones(len(keys)))
+        allowed = laplacian_of(size, *ends_of(keys, size), np.ones(len(keys)))
         self.call = prepare(partial(origin.model, allowed=allowed, **settings), (fit.readings,), {})
 
         # The entries of the signals that are latent, as flat positions in `fit.signals`.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +12,13 @@ from ppl_models.signals import deviations_from
 from ppl_models.smoothness import GAP_PULL
 
 from .candidates import Candidates
-from .dual import conjugate_gradients, graph_step, node_sums
+from .dual import DIRECT, conjugate_gradients, direct_solve, graph_step, node_sums
 from .summary import Centred
 
 ROUNDS = 2000
-TOLERANCE = 1e-6  # on the change of a weight in one round, against the largest weight
+TOLERANCE = 1e-6  # on the error of a weight, against the largest weight
+
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # source < target, and weight
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ class Learned:
     objective: np.ndarray
     converged: bool
 
+    @property
+    def edges(self) -> Edges:
+        return self.source, self.target, self.weight
+
 
 class Alternation:
     """Signals and candidate pairs, which can be solved under one penalty after another."""
@@ -67,7 +72,10 @@ class Alternation:
     def __init__(self, data: Centred, pairs: Candidates, neighbours: int) -> None:
         self.pairs, self.neighbours = pairs, neighbours
         # A constant added to a row changes nothing, and a large one would cost digits.
-        self.points = np.ascontiguousarray((data.rows - np.median(data.rows, axis=1)[:, None]).T)
+        middle = pairs.size // 2
+        self.points = (data.rows - np.partition(data.rows, middle)[:, middle, None]).T
+        if pairs.size > DIRECT or data.missing.any():  # sparse products want a node's row whole
+            self.points = np.ascontiguousarray(self.points)
         self.missing = data.missing.T.copy() if data.missing.any() else data.missing[:1].T
         pairs.add_nearest(self.points, neighbours)
         self.distances = pairs.distances(self.points)
@@ -75,32 +83,35 @@ class Alternation:
     def first_step(self, penalty: Penalty) -> Learned:
         """The best graph for the raw signals among the candidates."""
         weights, _, solved = self._graph_step(self.distances, penalty, None)
-        return Learned(*self._edges(weights), np.zeros(0), solved)
+        active = weights > 0
+        edges = self.pairs.source[active], self.pairs.target[active], weights[active]
+        return Learned(*edges, np.zeros(0), solved)
 
     def solve(self, penalty: Penalty) -> Learned:
         """Alternate from the raw signals. The first and last graphs are optimal over all pairs."""
         pairs, points, distances = self.pairs, self.points, self.distances
         weights, dual, solved = self._certified_step(points, distances, penalty, None)
-        history, pull, settled = [], penalty.pull(self.missing), False
+        history, pull, settled, moved = [], penalty.pull(self.missing), False, 0.0
         fixed = penalty.barrier and not self.missing.any()
         for _ in range(ROUNDS):
-            source, target, weight = self._edges(weights)
-            if not fixed:
-                laplacian = laplacian_of(pairs.size, source, target, weight)
-                points = signal_step(laplacian, self.points, pull, points)
+            active = (weights > 0).nonzero()[0]
+            edges = pairs.source[active], pairs.target[active], weights[active]
+            points = points if fixed else signal_step(edges, self.points, pull, points)
             distances = self.distances if fixed else pairs.distances(points)
-            roughness = weights @ distances + np.vdot(pull * (shift := points - self.points), shift)
-            degrees = node_sums(pairs.size, source, target, weight)
-            history.append(penalty.objective(roughness, weight, degrees))
+            shift = points - self.points
+            roughness = (edges[2] * distances[active]).sum() + (pull * shift * shift).sum()
+            history.append(penalty.objective(roughness, edges[2], node_sums(pairs.size, *edges)))
             if settled or fixed:
                 break
-            previous = weights
+            previous, moved_before = weights, moved
             weights, dual, solved = self._graph_step(distances, penalty, dual)
-            if np.abs(weights - previous).max() <= TOLERANCE * weights.max():
+            moved = np.abs(weights - previous).max() / weights.max()
+            # Moves shrink geometrically, so the last two say how far there is to go.
+            if moved**2 <= TOLERANCE * (moved_before - moved) or moved < 1e-10:
                 settled = not self._widen(points, distances, penalty, dual)
                 if not settled:
                     weights, dual, solved = self._certified_step(points, None, penalty, dual)
-        return Learned(source, target, weight, np.array(history), solved and (settled or fixed))
+        return Learned(*edges, np.array(history), solved and (settled or fixed))
 
     def _graph_step(
         self, distances: np.ndarray, penalty: Penalty, dual: np.ndarray | None
@@ -125,6 +136,8 @@ class Alternation:
         self, points: np.ndarray, distances: np.ndarray, penalty: Penalty, dual: np.ndarray
     ) -> bool:
         """Add the pairs to which the dual gives a weight; with none, the step was optimal."""
+        if self.pairs.exhaustive:
+            return False
         reach = dual / penalty.slope + (0 if penalty.barrier else distances.min() / 2)
         count = max(self.neighbours, 8 * len(distances) // self.pairs.size)
         widened = self.pairs.add_within(points, reach, count)
@@ -132,29 +145,28 @@ class Alternation:
             self.distances = self.pairs.distances(self.points)
         return widened
 
-    def _edges(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        active = np.flatnonzero(weights > 0)
-        return self.pairs.source[active], self.pairs.target[active], weights[active]
 
-
-def signal_step(
-    laplacian: Any, readings: np.ndarray, pull: np.ndarray, start: np.ndarray
-) -> np.ndarray:
+def signal_step(edges: Edges, readings: np.ndarray, pull: np.ndarray, start: np.ndarray) -> Any:
     """Solve (pull + L) y = pull · x for each column x. An entry of zero pull keeps its start."""
+    size, (source, target, weight) = len(readings), edges
+    if size <= DIRECT and pull.shape[1] == 1 and pull.min() == pull.max() > 0:
+        diagonal, entries = 1 + node_sums(size, *edges) / pull[0], -weight / pull[0]
+        return direct_solve(diagonal, source, target, entries, readings)
+    laplacian = laplacian_of(size, *edges)
     inverse_diagonal = (pull > 0) / (pull + laplacian.diagonal()[:, None] + (pull == 0))
     residual = pull * (readings - start) - laplacian @ start
     goal = 1e-22 * np.einsum("nt,nt->t", readings, readings * (pull + (pull == 0))) + 1e-300
-    apply: Callable[[np.ndarray], np.ndarray] = lambda x: laplacian @ x + pull * x  # noqa: E731
-    return start + conjugate_gradients(apply, residual, inverse_diagonal, goal)
+    step = conjugate_gradients(lambda x: laplacian @ x + pull * x, residual, inverse_diagonal, goal)
+    return start + step
 
 
-def smoothed(values: np.ndarray, means: np.ndarray, laplacian: Any, penalty: Penalty) -> np.ndarray:
+def smoothed(values: np.ndarray, means: np.ndarray, edges: Edges, penalty: Penalty) -> np.ndarray:
     """The signal step on rows of readings, with NaN in their gaps."""
 
     def step(rows: np.ndarray, missing: np.ndarray) -> np.ndarray:
         levels = rows.mean(axis=1)
         points = np.ascontiguousarray(rows.T - levels)
-        return (signal_step(laplacian, points, penalty.pull(missing.T), points) + levels).T
+        return (signal_step(edges, points, penalty.pull(missing.T), points) + levels).T
 
     rows, missing, size = deviations_from(means, values), np.isnan(values), len(means)
     gappy, none = missing.any(axis=1), np.zeros((1, size), bool)

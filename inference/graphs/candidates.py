@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
-from ppl_models.signals import Nodes, pair_keys, permitted_keys
+from ppl_models.signals import Nodes, ends_of, pair_keys, permitted_keys
 
 ALL_PAIRS = 400  # nodes, up to which every pair is a candidate
 BLOCK = 2**22  # entries of the distance matrix that exist at a time
@@ -27,12 +28,13 @@ class Candidates:
             barred = barred if forbidden is None else pair_keys(forbidden, nodes, "forbidden")
             half = sparse.csr_array((np.ones(len(barred)), np.divmod(barred, size)), (size, size))
             self._barred = half + half.T + sparse.eye_array(size)
-        self.source, self.target = np.divmod(self._keys, size)
+        self.source, self.target = ends_of(self._keys, size)
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """The squared distance of each pair."""
         if self.size**2 < min(60 * len(self._keys), 8 * BLOCK):
-            gram = points @ points.T
+            # From SciPy's BLAS, like the solves around it: two thread pools slow each other.
+            gram = blas.dsyrk(1.0, points, lower=True).T
             norms = gram.diagonal().copy()
             return np.maximum(
                 norms[self.source] + norms[self.target] - 2 * gram.take(self._keys), 0
@@ -55,13 +57,12 @@ class Candidates:
 
         A poor dual can name nearly every pair, so a node adds `count` pairs at most.
         """
-        while not self.exhaustive:
+        while True:
             known = len(self._keys)
             complete = self._scan(points, reach, 0.0, count)
             if complete or len(self._keys) > known:
                 return len(self._keys) > known
             count *= 4
-        return False
 
     def _scan(self, points: np.ndarray, reach: np.ndarray, least: float, count: int) -> bool:
         """Add the pairs that score over `least`, and say whether `count` left room for all."""
@@ -85,7 +86,7 @@ class Candidates:
             self._require_room(sum(map(len, found)) // 3)
         keys = np.sort(np.concatenate(found))
         self._keys = keys[np.diff(keys, prepend=-1) > 0]
-        self.source, self.target = np.divmod(self._keys, size)
+        self.source, self.target = ends_of(self._keys, size)
         return complete
 
     def _require_room(self, pairs: int) -> None:

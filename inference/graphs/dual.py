@@ -7,10 +7,12 @@ constraint h = ‖v − mean(v)‖² − Σ v, and under the log barrier h = −
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
-DIRECT = 100  # nodes, up to which a dense solve beats conjugate gradients
+DIRECT = 250  # nodes, up to which a dense solve beats conjugate gradients
 STEPS = 300
 
 
@@ -28,36 +30,55 @@ def graph_step(
     cost = cost - floor
     dual, slack = _start(size, source, target, cost, barrier, start)
 
-    def objective(dual: np.ndarray, slack: np.ndarray) -> float:
-        weights, centred = slack[slack > 0], dual - dual.mean()
+    def evaluate(dual: np.ndarray, slack: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The objective, the pairs that have a weight, and the degrees that h asks for."""
+        active = (slack > 0).nonzero()[0]
+        square, total = np.square(slack[active]).sum() / 2, dual.sum()
         if barrier:
-            return weights @ weights / 2 - np.log(dual).sum() if dual.min() > 0 else np.inf
-        return weights @ weights / 2 + centred @ centred - dual.sum()
+            return square - np.log(dual).sum() if dual.min() > 0 else np.inf, active, 1 / dual
+        centred = dual - total / size
+        return square + centred @ centred - total, active, 1 - 2 * centred
 
-    value = objective(dual, slack)
+    value, active, wanted = evaluate(dual, slack)
     for _ in range(STEPS):
-        active = np.flatnonzero(slack > 0)
-        ends, weights = (source[active], target[active]), slack[active]
-        degrees = node_sums(size, *ends, weights)
-        wanted = 1 / dual if barrier else 1 - 2 * (dual - dual.mean())
+        ends = source[active], target[active]
+        degrees = node_sums(size, *ends, slack[active])
         gradient = degrees - wanted
-        if np.all(np.abs(gradient) < 1e-11 * (wanted if barrier else 1 + degrees)):
+        if (np.abs(gradient) < 1e-11 * (wanted if barrier else 1 + degrees)).all():
             return np.maximum(slack, 0), dual, True
         step = _newton_step(*ends, wanted**2 if barrier else np.full(size, 2.0), barrier, -gradient)
         # The slack is updated and not recomputed, which keeps a tiny weight beside a huge cost.
         change, promised = step[source] + step[target], 1e-4 * gradient @ step
         rounding = 1e-14 * (abs(value) + size)
-        for length in 0.5 ** np.arange(80):
-            moved = dual + length * step, slack + length * change
-            if (trial := objective(*moved)) <= value + length * promised + rounding:
-                (dual, slack), value = moved, trial
+        for _ in range(80):
+            moved = dual + step, slack + change
+            if (trial := evaluate(*moved))[0] <= value + promised + rounding:
+                (dual, slack), (value, active, wanted) = moved, trial
                 break
+            step, change, promised = step / 2, change / 2, promised / 2
     return np.maximum(slack, 0), dual, False
 
 
-def node_sums(size: int, source: np.ndarray, target: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The sum of the values on each node's edges."""
+def node_sums(size: int, source: np.ndarray, target: np.ndarray, values: Any) -> np.ndarray:
+    """The sum of the values on each node's edges; without values, their number."""
     return np.bincount(source, values, size) + np.bincount(target, values, size)
+
+
+def direct_solve(
+    diagonal: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    entries: np.ndarray | float,
+    right: np.ndarray,
+    elsewhere: float = 0.0,
+) -> np.ndarray:
+    """Solve a small positive definite system whose upper triangle has entries at the pairs."""
+    matrix = np.full((len(diagonal), len(diagonal)), elsewhere)
+    matrix[source, target], matrix.flat[:: len(matrix) + 1] = entries, diagonal
+    _, solution, failed = lapack.dposv(matrix.T, right, lower=True, overwrite_a=True)
+    if failed:
+        raise ValueError("The graph's equations are singular. Give a less extreme alpha or beta.")
+    return solution
 
 
 def conjugate_gradients(
@@ -116,13 +137,10 @@ def _newton_step(
 ) -> np.ndarray:
     """The Hessian is the active edges' signless Laplacian plus that of h."""
     size = len(right)
-    diagonal = (node_sums(size, source, target, np.ones(len(source))) + curvature) * (1 + 1e-14)
+    diagonal = (node_sums(size, source, target, None) + curvature) * (1 + 1e-13)
     coupling = 0.0 if barrier else 2 / size * (1 if len(source) else 0.5)
     if size <= DIRECT:
-        hessian = np.full((size, size), -coupling)
-        hessian[source, target] = hessian[target, source] = 1 - coupling
-        hessian.flat[:: size + 1] += diagonal
-        return np.linalg.solve(hessian, right)
+        return direct_solve(diagonal - coupling, source, target, 1 - coupling, right, -coupling)
 
     def apply(x: np.ndarray) -> np.ndarray:
         across = np.bincount(source, x[target], size) + np.bincount(target, x[source], size)

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
+from ppl_models.signals import ends_of
+
 from .alternation import Learned
 from .dual import node_sums
 from .factor import FactorSolver, Nuisance
@@ -42,7 +44,7 @@ def learn_factors(
     size, unit, rest = len(data.means), data.spread, Nuisance(data)
     wanted = None if degree is None else round(degree * size / 2)
     most = max(1500, 6 * size, 2 * (wanted or 0))
-    solver = _on_a_tree(rest, *np.divmod(keys, size), noise_scale)
+    solver = _on_a_tree(rest, *ends_of(keys, size), noise_scale)
     ridge = RIDGE
     for attempt in range(12):
         if scale is None:

@@ -13,6 +13,7 @@ from ppl_models.smoothness import ALPHA, DEGREE, steepness
 
 from .alternation import Alternation, Learned, Penalty
 from .candidates import Candidates
+from .dual import node_sums
 from .summary import Centred
 
 PRICE = 0.03  # of one more neighbour a node, in the mean log error of predicting from neighbours
@@ -34,8 +35,7 @@ def learn_smooth(
     """The mode of `log_degree` if `barrier` is set, and else of `smooth_signals`."""
     size, pairs = len(nodes), Candidates(nodes, allowed, forbidden)
     problem = Alternation(data, pairs, min(int(2 * (degree or DEGREE)) + 12, size - 1))
-    lonely = ~np.isin(np.arange(size), np.r_[pairs.source, pairs.target], kind="table")
-    if barrier and lonely.any():
+    if barrier and (lonely := node_sums(size, pairs.source, pairs.target, None) == 0).any():
         raise ValueError(
             f"log_degree gives every node an edge, but node {listed(nodes, lonely)} may have none. "
             "Allow it one, or drop that column."
@@ -99,7 +99,7 @@ def _most_predictive(solve: Callable[[float], Learned], slope: float, data: Cent
     floor = 1e-4 * data.count * data.spread**2  # so that a duplicate does not decide
     for trial in 2 * slope * 0.75 ** np.arange(50):
         graph = solve(trial)
-        laplacian = laplacian_of(len(points), graph.source, graph.target, graph.weight)
+        laplacian = laplacian_of(len(points), *graph.edges)
         degrees = laplacian.diagonal()[:, None]
         errors = np.where(degrees > 0, laplacian @ points / (degrees + (degrees == 0)), points)
         degree = 2 * len(graph.weight) / len(points)

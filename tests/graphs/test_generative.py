@@ -51,7 +51,7 @@ def test_stock_tools_accept_the_models(model):
     assert "weights" in numpyro.render_model(model, (signals,)).source
 
 
-@pytest.mark.parametrize(("rows", "least"), [(100, 0.78), (1000, 0.92)])
+@pytest.mark.parametrize(("rows", "least"), [(100, 0.80), (1000, 0.92)])
 def test_the_mode_finds_the_edges_without_tuning(rows, least):
     cases = [problems.synthetic(name, seed, rows) for name in problems.TUNED for seed in range(12)]
     fits = [(learn_graph(graph_factor_analysis, x), truth) for x, truth in cases]

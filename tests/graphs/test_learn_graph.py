@@ -110,8 +110,9 @@ def test_new_rows_are_imputed_with_honest_intervals(model):
 
 @every_model
 def test_true_edges_are_stable(model):
-    signals, truth = problems.synthetic("Erdős–Rényi", 0, 600, 12)
-    fit = learn_graph(model, signals, degree=(truth > 0).sum() / 12).with_stability(5)
+    truth = nx.to_numpy_array(nx.cycle_graph(12))
+    signals = problems.signals_on(truth, 600, np.random.default_rng(0))
+    fit = learn_graph(model, signals, degree=2.5).with_stability(5)
     shares = fit.stability.toarray()
     assert shares[truth > 0].mean() > 0.7 and shares[truth == 0].mean() < 0.25
     assert fit.edges.stability.between(0, 1).all()
