@@ -42,7 +42,7 @@ def as_array(
     elif sparse.issparse(value):
         value = value.toarray()
     elif np.ma.isMaskedArray(value):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
         array = np.asarray(value)
         if array.dtype.kind in "USMmc":
@@ -76,7 +76,8 @@ def _column_values(column: Any, place: str) -> np.ndarray:
     if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
         raise ValueError(
             f"{place} holds {column.dtype} values, not numbers. Drop it, move it to the index, or "
-            "encode it as numbers (dummy columns or integer codes for text, elapsed time for dates)."
+            "encode it as numbers (dummy columns or integer codes for text, elapsed time for "
+            "dates)."
         )
     if column.null_count():
         missing = column.is_null().to_numpy()

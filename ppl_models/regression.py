@@ -89,6 +89,7 @@ def linear_regression(
     scale = None if prior_scale is None else _checked(prior_scale, "prior_scale", columns, outputs)
     flat = isinstance(scale, np.ndarray) and bool(np.isinf(scale).all())
 
+    unit: Any  # of the priors' scales
     if noise_scale is None:
         vague = tall or not default
         spent = 0 if flat else intercept * vague + columns * (tall and default)

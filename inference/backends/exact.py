@@ -71,8 +71,9 @@ def _warn_if_overwhelmed(solution: Conjugate) -> None:
     if clear.any() and solution.zero_sum is None:
         worst = int(np.argmax(np.where(clear, distance, 0)))
         warnings.warn(
-            f"the prior overwhelms the data on {coordinate_name(solution.call, solution.shapes, worst)}: the data alone would move it "
-            f"by about {distance[worst]:.2g} prior sds. The answer is exact for this prior; if that "
-            "is not meant, widen it or change the data's units.",
+            "the prior overwhelms the data on "
+            f"{coordinate_name(solution.call, solution.shapes, worst)}: the data alone would move "
+            f"it by about {distance[worst]:.2g} prior sds. The answer is exact for this prior; if "
+            "that is not meant, widen it or change the data's units.",
             stacklevel=4,
         )

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..diagnostics.psis import pareto_k
-from ..errors import NotConjugateError
+from ..errors import ImproperPosteriorError, NotConjugateError
 from ..reading.batches import Batches
 from ..reading.call import float64, prepare
 from ..reading.collapsed import Collapsed, Sites
@@ -43,7 +43,7 @@ def fit(
     progress: bool | None = None,
     **kwargs: Any,
 ) -> Posterior:
-    """The posterior of `model(*args, **kwargs)`: closed form where there is one, sampling for the rest.
+    """The posterior of `model(*args, **kwargs)`: exact where possible, and sampled for the rest.
 
     The Gaussian block is integrated out. The remaining sites are sampled by adaptive importance
     sampling if they are few and it passes its checks, and otherwise by NUTS. `.method` says which.
@@ -79,10 +79,17 @@ def fit(
     if found is None:
         if parts:
             raise ValueError(
-                "importance sampling failed its checks, and this block is too large for NUTS on the marginal."
+                "importance sampling failed its checks, and this block is too large for NUTS on "
+                "the marginal."
             )
         return replace(nuts(model, *args, **kwargs, **run), structure=reading.structure)
     solution, method = found
+    for name in set(reading.structure.flat_sites) - set(reading.block):
+        if not np.abs(solution.chains.draws[name]).max() < 1e100:
+            raise ImproperPosteriorError(
+                f"the posterior is improper: {name!r} has a flat prior, and the data let it grow "
+                "without bound. Give it a proper prior."
+            )
     method = f"{method}, with the Gaussian block integrated out ({target.collapsed.engine.name})"
     return Posterior(solution, Batches(call), method, reading.structure, not parts)
 

@@ -68,7 +68,8 @@ def recover(
         leading.add(lead)
         if array.shape != lead + shape or len(leading) > 1:
             raise ValueError(
-                f"samples[{name!r}] has shape {array.shape}; wanted the other sites' leading axes, then {shape}."
+                f"samples[{name!r}] has shape {array.shape}; wanted the other sites' leading axes, "
+                f"then {shape}."
             )
         values[name] = array.reshape(prod(lead), *shape)
     if not values:
@@ -100,7 +101,7 @@ def _target(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -
 
 def _in_float64(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A scalar function and its gradient, computed in float64 inside a program of any precision."""
-    if jax.config.jax_enable_x64:
+    if jnp.result_type(float) == np.float64:
         return function
 
     def forward(values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Fit on Dask data: each partition is reduced as `update` reduces a batch, and the results merge."""
+"""Fit on Dask data: each partition is reduced like a batch of `update`, and the results merge."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _stack(
 
 
 def all_terms(parts: Partitions, head: Sites) -> Terms:
-    """The Gaussian sites' terms over all the partitions, on the coefficients of the leading rows."""
+    """The terms of all the partitions, on the coefficients of the leading rows."""
     call, batches = head.reading.call, Batches(head.reading.call).reduced
     observed = [name for name in call.named("observed") if name not in batches.fixed_sites]
     for name in (*observed, *call.named("factor")):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -16,7 +17,7 @@ from numpyro.infer.util import potential_energy
 from ..gaussian.arrays import NUMPY
 from ..reading.call import float64
 from ..reading.collapsed import Collapsed
-from ..reading.program import trace
+from ..reading.program import Program, trace
 
 _ENTRIES = 2**19  # in a working array, which should stay in the cache
 _BATCH = 256
@@ -108,12 +109,14 @@ class _Batched:
         self.single = trace(function, *example)[0]
         largest = max((v.aval.size for op in self.single.ops for v in op.eqn.outvars), default=1)
         self._size = min(max(4 * _ENTRIES // max(largest, 1), 1), _BATCH)
-        self._example, self._many = example, None
+        self._example = example
+
+    @cached_property
+    def _many(self) -> Program:
+        shapes = [np.zeros((self._size, *np.shape(x))) for x in self._example]
+        return trace(jax.vmap(self.single.traced), *shapes)[0]
 
     def __call__(self, *points: np.ndarray) -> Iterator[list[np.ndarray]]:
-        if self._many is None:
-            shapes = [np.zeros((self._size, *np.shape(x))) for x in self._example]
-            self._many = trace(jax.vmap(self.single.traced), *shapes)[0]
         count = len(points[0])
         for start in range(0, count, self._size):
             chosen = np.minimum(np.arange(start, start + self._size), count - 1)

@@ -9,7 +9,7 @@ _LARGE = 48
 
 
 def cholesky(a: np.ndarray) -> np.ndarray:
-    """Lower factors from lower triangles, with NaN for each matrix that is not positive definite."""
+    """Lower factors from lower triangles, with NaN where one is not positive definite."""
     if a.shape[-1] < _LARGE:
         try:
             return np.linalg.cholesky(a)

@@ -19,7 +19,7 @@ Chunk = Callable[[slice], np.ndarray]
 
 def triangularize(rows: Any) -> np.ndarray:
     """The square upper triangular R with RᵀR = rowsᵀ rows."""
-    return compress(lambda part: to_dense(rows[part]), *rows.shape)
+    return shortened(rows, 1)
 
 
 def compress(chunk: Chunk, rows: int, columns: int, targets: int = 1) -> np.ndarray:
@@ -56,7 +56,7 @@ def householder(chunks: Any, columns: int, targets: int) -> np.ndarray:
 def _by_centred_gram(
     chunks: Callable[[], Iterator[np.ndarray]], head: np.ndarray, size: int
 ) -> np.ndarray | None:
-    """Columns far from zero are nearly parallel, so first take the steadiest one out of the rest."""
+    """Columns far from zero are nearly parallel, so take the steadiest out of the rest."""
     with np.errstate(all="ignore"):
         mean = head.mean(0)
         steadiness = np.nan_to_num(mean[:size] ** 2 / head[:, :size].var(0), posinf=1e30)
@@ -145,8 +145,7 @@ class Triangular(Gaussian):
     def __init__(self, rows: list[Any], size: int, *, proper: bool) -> None:
         columns = rows[0].shape[1]
         short = [
-            to_dense(r) if r.shape[0] <= 2 * columns else _shortened(r, columns - size)
-            for r in rows
+            to_dense(r) if r.shape[0] <= 2 * columns else shortened(r, columns - size) for r in rows
         ]
         factor = householder([np.vstack(short)], columns, columns - size)
         self._upper = np.asfortranarray(factor[:size, :size])
@@ -166,6 +165,7 @@ class Triangular(Gaussian):
         return self._solve(rng.standard_normal((n, len(self.mean))).T).T
 
 
-def _shortened(rows: Any, targets: int) -> np.ndarray:
+def shortened(rows: Any, targets: int) -> np.ndarray:
+    """`compress` for rows that exist already."""
     rows = rows.tocsr() if sparse.issparse(rows) else rows
-    return compress(lambda part: to_dense(rows[part]), *rows.shape, targets)
+    return compress(lambda part: to_dense(rows[part]), rows.shape[0], rows.shape[1], targets)

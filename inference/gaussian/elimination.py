@@ -86,14 +86,20 @@ class Elimination:
         columns = np.concatenate([kept.col, weights.shape[1] + value])
         data = np.concatenate([kept.data, -relative[a] * factor[b]])
         entries = np.arange(len(owner))
-        self.levels.append(
-            _Level(
-                np.flatnonzero(chosen), np.flatnonzero(~chosen), classes, (pivot_kind, pivot_factor),
-                np.array(np.divmod(ratios, n)), summing(other, entries, relative, (left, len(owner))),
-                owner, other, ratio, summing(owner, entries, relative, (count, len(owner))),
-                np.array(np.divmod(products, n)),
-            )
-        )  # fmt: skip
+        level = _Level(
+            chosen=np.flatnonzero(chosen),
+            rest=np.flatnonzero(~chosen),
+            classes=classes,
+            pivots=(pivot_kind, pivot_factor),
+            ratios=np.array(np.divmod(ratios, n)),
+            couplings=summing(other, entries, relative, (left, len(owner))),
+            owner=owner,
+            other=other,
+            kind=ratio,
+            gathering=summing(owner, entries, relative, (count, len(owner))),
+            products=np.array(np.divmod(products, n)),
+        )
+        self.levels.append(level)
         shape = (len(keys), weights.shape[1] + len(products))
         self.widest = max(self.widest, shape[1], len(owner))
         return *np.divmod(keys, left), summing(row, columns, data, shape)
@@ -148,7 +154,7 @@ class Elimination:
 
 
 def _independent(i: np.ndarray, j: np.ndarray, rank: np.ndarray) -> np.ndarray:
-    """Coordinates that are not coupled, and are cheaper to eliminate alone than in the dense rest."""
+    """Uncoupled coordinates that are cheaper to eliminate alone than in the dense rest."""
     size, off = len(rank), i != j
     u, v = np.concatenate([i[off], j[off]]), np.concatenate([j[off], i[off]])
     degree = np.bincount(u, minlength=size)

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from .base import CHUNK, Gaussian, SingularError, to_dense
-from .dense import Triangular, compress, require_full_rank
+from .dense import Triangular, require_full_rank, shortened
 
 _DENSE_PRIOR_LIMIT = 5000
 
@@ -43,7 +43,7 @@ def generative(rows: sparse.csr_array, size: int) -> Prior | None:
             factor = factor + term
     if size > _DENSE_PRIOR_LIMIT:
         return None
-    full = compress(lambda part: rows[part].toarray(), *rows.shape, rows.shape[1] - size)[:size]
+    full = shortened(rows, rows.shape[1] - size)[:size]
     try:
         require_full_rank(full[:, :size])
     except SingularError:

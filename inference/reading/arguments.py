@@ -28,6 +28,7 @@ class Argument:
     value: Any
     columns: list[Any] | None = None
     index: np.ndarray | None = None
+    in_jax: bool = False  # the model was given a JAX array, and may index it with traced values
     checksum: tuple[int, int] | None = field(default=None, repr=False)
 
     @property
@@ -36,6 +37,15 @@ class Argument:
         value = self.value
         known = isinstance(value, np.ndarray) or sparse.issparse(value) or is_frame(value)
         return tuple(value.shape) if known else ()
+
+    def for_model(self) -> Any:
+        if not isinstance(self.value, np.ndarray):
+            return self.value
+        # JAX remembers an array's precision by its identity, so each run gets its own view.
+        if not self.in_jax:
+            return self.value.view()
+        with jax.core.eval_context():
+            return jax.device_put(self.value.view())
 
     def unchanged(self) -> bool:
         return self.checksum is None or self.checksum == _checksum(self.value)
@@ -97,9 +107,10 @@ def clean(key: Key, value: Any, *, keep_frames: bool = False, guard: bool = True
     elif not _is_numeric(value):
         return Argument(value)
     array, columns, index = as_array(value, label(key), keep_integers=True)
+    in_jax = isinstance(value, jax.Array)
     if array.size <= COPY_LIMIT or array.dtype == bool:
-        return Argument(array.copy(), columns, index)
-    return Argument(array.view(), columns, index, _checksum(array) if guard else None)
+        return Argument(array.copy(), columns, index, in_jax)
+    return Argument(array.view(), columns, index, in_jax, _checksum(array) if guard else None)
 
 
 def require_aligned(arguments: Mapping[Key, Argument]) -> None:

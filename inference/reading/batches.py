@@ -88,7 +88,9 @@ class Batches:
             if key in self.row_keys and isinstance(new.value, np.ndarray | float | int | np.number):
                 array, shape = np.asarray(new.value), first.arguments[key].shape
                 if array.ndim == len(shape) - 1 and (shape[1:] == (1,) or rows in (None, 1)):
-                    new = Argument(array[:, None] if shape[1:] == (1,) else array[None])
+                    new = Argument(
+                        array[:, None] if shape[1:] == (1,) else array[None], in_jax=new.in_jax
+                    )
             if rows is None and key in self.row_keys and new.shape:
                 rows = new.shape[0]
             given[key] = new
@@ -133,7 +135,11 @@ class Batches:
             raise ValueError(_BATCH_LATENT.format(self._per_row_sites[0], "is sized by the rows"))
         old, new = self.short, shortened(call, self.row_keys)
         for site in self.first.named("observed"):
-            if old.sites[site].shape and not (self._several and site in self.fixed_sites):
+            if (
+                old.sites[site].shape
+                and new.sites[site].shape
+                and not (self._several and site in self.fixed_sites)
+            ):
                 self._check_site(old, new, site, changed, at or generic_values(old))
 
     def changed_prior(self, call: Call) -> str | None:
@@ -172,28 +178,29 @@ class Batches:
         hint = f" Pass {' and '.join(omitted)} for the new rows too." if omitted else ""
         for name in (*first.named("latent"), *first.named("observed"), *call.named("latent")):
             old, new = first.sites.get(name), call.sites.get(name)
-            if predicting and (old is None or old.kind == "observed") and new is not None:
-                if old is not None or set(omitted) <= set(map(label, self.targets)):
-                    continue
+            forecast = (
+                old.kind == "observed" if old else set(omitted) <= set(map(label, self.targets))
+            )
+            if predicting and new is not None and forecast:
+                continue
             if old is None or new is None or old.kind != new.kind:
-                was, now = (site.kind if site else "absent" for site in (old, new))
-                raise ValueError(f"site {name!r} was {was} in the fit and is {now} now.{hint}")
+                then, now = (site.kind if site else "absent" for site in (old, new))
+                raise ValueError(f"site {name!r} was {then} in the fit and is {now} now.{hint}")
             if old.kind == "latent" and old.shape != new.shape:
                 how = f"has shape {new.shape} for these arguments and had {old.shape} in the fit"
+                for key, a in call.arguments.items():
+                    was = first.arguments.get(key, a).shape
+                    if len(a.shape) == len(was) == 2 and a.shape[1] != was[1]:
+                        raise ValueError(
+                            f"{label(key)} has {a.shape[1]} columns and had {was[1]} in the fit, "
+                            f"so site {name!r} {how}. Pass the same columns."
+                        )
                 raise ValueError(_BATCH_LATENT.format(name, how))
 
     def _check_site(self, old: Call, new: Call, site: str, changed: list[Key], at: Any) -> None:
         only_values = set(changed) <= set(self.targets)
-        for axis, (n, m) in enumerate(
-            zip(old.sites[site].shape, new.sites[site].shape, strict=False)
-        ):
-            axes = {}
-            for key in changed:
-                sizes = list(zip(old.arguments[key].shape, new.arguments[key].shape, strict=False))
-                if (n, m) in sizes:
-                    axes[key] = sizes.index((n, m))
-            if axes:
-                break
+        axis, axes = _row_axes(old, new, site, changed)
+        n, m = old.sites[site].shape[axis], new.sites[site].shape[axis]
         if axes and (n == 0 or m == 0):
             return
         coupled = not axes or axis >= len(old.sites[site].shape) - old.sites[site].event_dim
@@ -216,10 +223,11 @@ class Batches:
         old = replace(old, arguments={**old.arguments, **settings})
         planted = np.arange(n - 1, -1, -1)[: min(8, (m + 1) // 2)]
         own = np.arange(m - len(planted))
-        mixed = new.with_values({
-            key: join(take(old.arguments[key].value, planted, a), take(new.arguments[key].value, own, a), a)
-            for key, a in axes.items()
-        })  # fmt: skip
+        swapped = {}
+        for key, along in axes.items():
+            first, second = old.arguments[key].value, new.arguments[key].value
+            swapped[key] = join(take(first, planted, along), take(second, own, along), along)
+        mixed = new.with_values(swapped)
         before, alone, together = (_signature(c, [site], at)[site] for c in (old, new, mixed))
         parts = ["value"] * (new.sites[site].kind == "observed") + ["density", "weight"] * (
             not only_values
@@ -251,7 +259,7 @@ def row_keys(call: Call) -> tuple[Key, ...]:
 def shortened(call: Call, keys: tuple[Key, ...] | None = None) -> Call:
     """The call on a few of its rows, among them every group, if the model can run on those."""
     rows = {k: call.arguments[k] for k in keys or row_keys(call) if k in call.arguments}
-    values = {}
+    values: dict[Key, Any] = {}
     for length in {a.shape[0] for a in rows.values() if a.shape and a.shape[0] > 2 * KEPT_ROWS}:
         same = {key: a.value for key, a in rows.items() if a.shape[:1] == (length,)}
         kept = [np.linspace(0, length - 1, KEPT_ROWS).astype(int)]
@@ -270,6 +278,17 @@ def shortened(call: Call, keys: tuple[Key, ...] | None = None) -> Call:
     except Exception:  # the model fixes the number of rows itself
         return call
     return short if keys or same_latents else call
+
+
+def _row_axes(old: Call, new: Call, site: str, keys: list[Key]) -> tuple[int, dict[Key, int]]:
+    """The first axis of a site that some arguments share in both calls, and their own axes."""
+    for axis, lengths in enumerate(zip(old.sites[site].shape, new.sites[site].shape, strict=False)):
+        pairs = {
+            k: list(zip(old.arguments[k].shape, new.arguments[k].shape, strict=False)) for k in keys
+        }
+        if axes := {key: own.index(lengths) for key, own in pairs.items() if lengths in own}:
+            return axis, axes
+    return 0, {}
 
 
 def _like(key: Key, value: Any, old: Argument) -> Argument:
@@ -291,7 +310,8 @@ def _in_column_order(key: Key, value: Any, columns: list[Any]) -> Any:
     present = list(value.columns if is_frame(value) else value)
     if missing := [column for column in columns if column not in set(present)]:
         raise ValueError(
-            f"{label(key)} lacks the column {missing[0]!r} that the fit used. It has {present[:12]}."
+            f"{label(key)} lacks the column {missing[0]!r} that the fit used. It has "
+            f"{present[:12]}."
         )
     if isinstance(value, Mapping):
         return np.array([value[column] for column in columns], dtype=np.float64).T

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
+import numpyro.distributions as dist
 from numpyro import handlers
 from scipy import sparse
 
@@ -58,26 +58,30 @@ class Call:
 
     def run(self) -> Any:
         """The model on its data, with NaN observations masked: a model without arguments."""
+        with MaskMissing(self._has_gaps):
+            return self._unmasked()
+
+    def _unmasked(self) -> Any:
         named: dict[str, Any] = {}
         for key, argument in self.arguments.items():
-            # JAX remembers an array's precision by its identity, so each run gets its own view.
-            value = argument.value
-            value = value.view() if isinstance(value, np.ndarray) else value
+            value = argument.for_model()
             if isinstance(key, str):
                 named[key] = value
             else:
                 named.setdefault(key[0], {})[key[1]] = value
         order = [*self.names, *(f"argument {i}" for i in range(len(self.names), self.positional))]
         args = [named.pop(name) for name in order[: self.positional]]
-        with MaskMissing(self._holds_nan):
-            return self.model(*args, **named)
+        return self.model(*args, **named)
 
     def with_values(self, values: Mapping[Key, Any]) -> Call:
         """The same call with some arguments replaced."""
-        changed = {key: Argument(v, self.arguments[key].columns) for key, v in values.items()}
+        changed = {
+            key: replace(self.arguments[key], value=v, index=None, checksum=None)
+            for key, v in values.items()
+        }
         return replace(self, arguments={**self.arguments, **changed})
 
-    def trace(self, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    def trace(self, values: Mapping[str, Any], *, masked: bool = True) -> dict[str, dict[str, Any]]:
         """NumPyro's trace, with unobserved sites at `values` or else at zero. For JAX to trace.
 
         A value may be a function of the site's distribution.
@@ -93,7 +97,8 @@ class Call:
             return jnp.zeros(shape, int if site["fn"].support.is_discrete else float)
 
         model = handlers.seed(
-            handlers.substitute(self.run, substitute_fn=value), np.zeros(2, np.uint32)
+            handlers.substitute(self.run if masked else self._unmasked, substitute_fn=value),
+            np.zeros(2, np.uint32),
         )
         tracer = handlers.trace(model)
         try:
@@ -214,9 +219,20 @@ class Call:
                 excused[gaps] = True
         return excused
 
-    def _holds_nan(self, size: int) -> bool:
+    def _has_gaps(self, site: str, size: int) -> bool:
+        """Whether an observed value that JAX computes takes a NaN over from an argument."""
         arrays = [a.value for a in self.arguments.values() if isinstance(a.value, np.ndarray)]
-        return any(a.size == size and a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
+        gaps = any(a.size == size and a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
+        return gaps and site in self._sites_with_nan
+
+    @cached_property
+    def _sites_with_nan(self) -> set[str]:
+        def look() -> dict[str, Any]:
+            sites = self.trace({}, masked=False).values()
+            return {s["name"]: jnp.isnan(s["value"]).any() for s in sites if _kind(s) == "observed"}
+
+        with jax.core.eval_context():
+            return {name for name, found in evaluate(look).items() if found}
 
     def _discover(self) -> tuple[dict[str, Site], bool]:
         sites = {}
@@ -239,6 +255,8 @@ class Call:
         except Exception as error:
             shapes = [f"{label(k)} {a.shape}" for k, a in self.arguments.items() if a.shape]
             error.add_note(f"The arguments have shapes: {', '.join(shapes) or 'none'}.")
+            if any(sparse.issparse(a.value) for a in self.arguments.values()):
+                error.add_note("Multiply by a sparse matrix with the operator, as in X @ w.")
             raise
         return sites, any(c.dtype == np.float32 and not isinstance(c, jax.Array) for c in constants)
 
@@ -291,13 +309,14 @@ def _kind(message: dict[str, Any]) -> str | None:
         return "deterministic"
     if message["type"] != "sample":
         return None
-    if type(unwrap(message["fn"])[0]) is numpyro.distributions.Unit:
+    if type(unwrap(message["fn"])[0]) is dist.Unit:
         return "factor"
     return "observed" if message["is_observed"] else "latent"
 
 
 def _describe(message: dict[str, Any], kind: str) -> Site:
-    shape, fn = jnp.shape(message["value"]), message.get("fn")
+    shape = jnp.shape(message["value"])
+    fn: Any = message.get("fn")
     if kind == "deterministic":
         batch, event_dim, discrete = len(shape), 0, False
     else:

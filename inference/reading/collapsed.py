@@ -161,14 +161,14 @@ class Collapsed:
     def log_density(
         self, on: Arrays, phi: Any, rng: np.random.Generator | None = None
     ) -> tuple[Any, Any]:
-        """Of the Gaussian sites, for φ of shape (coefficients, batch); with `rng`, also the block."""
+        """Of the Gaussian sites, at each column of φ; with `rng`, also a draw of the block."""
         constant, linear, logged, counts = self._normaliser
         energy, draws = self.engine(on, phi, rng)
         logs = (counts[:, None] * on.xp.log(phi[logged])).sum(0)
         return constant + on.product(linear, phi)[0] - logs - energy / 2, draws
 
     def block(self, phi: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
-        """The block's sites, each of shape (batch, ...), from coordinates of shape (size, batch)."""
+        """The block's sites, of shape (batch, ...), from coordinates of shape (size, batch)."""
         ends = np.cumsum([prod(shape) for shape in self._shapes])
         found = dict(zip(self.reading.block, np.split(z, ends[:-1]), strict=True))
         found |= {name: system.residuals(NUMPY, phi, z) for name, system in self._embedded.items()}

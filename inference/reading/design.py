@@ -21,7 +21,7 @@ _LANE_LIMIT = 2000
 
 
 class Piece(NamedTuple):
-    """Whitened residuals `matrix @ monomials[keys]`, each still to be divided by its group's scale."""
+    """Residuals `matrix @ monomials[keys]`, white once divided by their group's scale."""
 
     matrix: Any  # dense or CSR
     keys: np.ndarray
@@ -203,8 +203,8 @@ def whiten(
     if (bad := used & ~((scale > 0) & ((scale < np.inf) | (share == 0)))).any() and size:
         at = np.argwhere(bad)[0].tolist() if bad.size > 1 else None
         raise ValueError(
-            f"the scale of site {name!r} is {scale[bad][0]}{f' at index {at}' if at else ''}. It must "
-            "be positive and finite, and a covariance or precision must be positive definite."
+            f"the scale of site {name!r} is {scale[bad][0]}{f' at index {at}' if at else ''}. It "
+            "must be positive and finite, and a covariance or precision must be positive definite."
         )
     scale = np.where(used, scale, 1.0)
     each = power * share * (size / max(power.size, 1))

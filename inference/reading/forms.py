@@ -165,7 +165,7 @@ def added(first: Form, second: Form, shape: tuple[int, ...]) -> Form:
     for term in broadcast(second, shape).terms:
         for i, other in enumerate(terms if type(term) is Picks and term.keys.size == 1 else ()):
             if type(other) is Picks and other.keys.size == 1 and other.keys == term.keys:
-                terms[i] = Picks(other.keys, np.asarray(other.values + term.values))
+                terms[i] = Picks(other.keys, np.asarray(other.values + term[1]))
                 break
         else:
             terms.append(term)

@@ -81,7 +81,7 @@ class Interpreter:
         if type(None) in kinds:
             return [None] * len(op.outputs)
         if Form in kinds:
-            return self._linear(op, operands, Form) or [None] * len(op.outputs)
+            return self._linear(op, operands, Form) or (None,) * len(op.outputs)
 
         outputs = tuple(next(self._numbers) for _ in op.outputs)
         inputs = tuple(map(self._variable, operands))
@@ -235,7 +235,7 @@ class Interpreter:
 
     def _helper(self, function: Callable[..., Any], values: list[Any], dtype: type) -> Any:
         """Apply a JAX function of our own to sampled values."""
-        shapes = [np.zeros(self.form(value).shape, dtype) for value in values]
+        shapes: list[Any] = [np.zeros(self.form(value).shape, dtype) for value in values]
         return self.run(trace(function, *shapes)[0], values)[0]
 
 

@@ -54,7 +54,7 @@ def axis_labels(call: Call) -> tuple[dict[str, list[str]], dict[str, Any]]:
         index = argument.index
         if index is not None and index.ndim == 1 and len(set(index)) == len(index):
             rows = {(n, 0) for n in call.named("observed") if sites[n].shape[:1] == index.shape}
-            assign(rows, "row", index)
+            assign(rows, "row", np.array(list(map(str, index))) if index.dtype == object else index)
     return dims, coords
 
 

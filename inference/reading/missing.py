@@ -38,9 +38,9 @@ class MaskMissing(Messenger):
     get their distribution back, which makes the posterior proper and changes nothing else.
     """
 
-    def __init__(self, holds_nan: Callable[[int], bool]) -> None:
+    def __init__(self, has_gaps: Callable[[str, int], bool]) -> None:
         super().__init__()
-        self.holds_nan = holds_nan  # whether an argument of this size has a NaN
+        self.has_gaps = has_gaps  # for a traced value, by the site's name and the value's size
         self.observed_masks: dict[str, Any] = {}
 
     def process_message(self, msg: dict[str, Any]) -> None:
@@ -63,7 +63,7 @@ class MaskMissing(Messenger):
         shape = _observed_shape(name, value.shape, fn.shape())
         if value.dtype.kind != "f":
             return
-        if not (self.holds_nan(value.size) if traced else np.isnan(value).any()):
+        if not (self.has_gaps(name, value.size) if traced else np.isnan(value).any()):
             return
         base, mask = unwrap(fn)
         xp: Any = jnp if traced else np

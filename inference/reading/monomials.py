@@ -55,7 +55,7 @@ class Monomials:
         known = self.count
         pairs = np.asarray(own * known + coefficients)
         distinct, place = forms.renumber(pairs.ravel())
-        numbers = [self._product(*divmod(pair, known), sign) for pair in distinct.tolist()]
+        numbers = [self._product(p // known, p % known, sign) for p in distinct.tolist()]
         numbers_by_entry = np.array(numbers, int)[place].reshape(pairs.shape)
         return np.asarray(numbers_by_entry * (self.size + 1) + coordinate)
 

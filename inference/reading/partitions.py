@@ -23,7 +23,7 @@ class Partitions:
     def __init__(self, args: tuple, kwargs: Mapping[str, Any]) -> None:
         import dask.array as da
 
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         lazy = {place: value for place, value in given.items() if is_lazy(value)}
         lead = next(iter(lazy.values()))
         self.lengths = (
@@ -45,8 +45,9 @@ class Partitions:
                 self._parts[place] = value.to_delayed(optimize_graph=False)  # keeps the partitions
             if len(self._parts[place]) != len(self.lengths):
                 raise ValueError(
-                    f"argument {place!r} has {len(self._parts[place])} partitions and the first Dask "
-                    f"argument has {len(self.lengths)}. Give them the same rows in the same partitions."
+                    f"argument {place!r} has {len(self._parts[place])} partitions and the first "
+                    f"Dask argument has {len(self.lengths)}. Give them the same rows in the same "
+                    "partitions."
                 )
 
     @classmethod
@@ -75,7 +76,7 @@ class Partitions:
         return _arguments(self._fixed, rows)
 
     def map(self, function: Callable[[int, tuple, dict[str, Any]], Any]) -> list[Any]:
-        """`function(number, args, kwargs)` for each partition, delayed. An error names its partition."""
+        """`function(number, args, kwargs)` for each partition, delayed. Errors name theirs."""
         import dask
 
         job = dask.delayed(

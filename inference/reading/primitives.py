@@ -88,6 +88,8 @@ def is_identity(eqn: Any) -> bool:
         return source == target or {str(source), str(target)} == {"float32", "float64"}
     if name in _RESHAPES and eqn.params.get("dimensions") is None:
         return eqn.invars[0].aval.shape == eqn.outvars[0].aval.shape
+    if name == "device_put":
+        return len(eqn.invars) == 1
     return name in ("copy", "name") or (name == "integer_pow" and eqn.params["y"] == 1)
 
 
@@ -148,7 +150,6 @@ def destinations(eqn: Any, indices: np.ndarray) -> np.ndarray:
 
 def check_bounds(eqn: Any, operands: Sequence[Any]) -> None:
     """Refuse an index past the end, which JAX would silently move to the last entry."""
-    shape = eqn.invars[0].aval.shape
     if eqn.primitive.name == "gather" and eqn.params["mode"] != lax.GatherScatterMode.CLIP:
         axes = eqn.params["dimension_numbers"].start_index_map
         starts = [(axis, operands[1][..., i]) for i, axis in enumerate(axes)]
@@ -156,6 +157,7 @@ def check_bounds(eqn: Any, operands: Sequence[Any]) -> None:
         starts = list(enumerate(operands[1:]))
     else:
         return
+    shape = eqn.invars[0].aval.shape
     for axis, start in starts:
         outside = (start < 0) | (start >= shape[axis])
         if outside.any():

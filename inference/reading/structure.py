@@ -76,7 +76,8 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Reading:
     size = sum(prod(call.sites[name].shape) for name in call.named("latent"))
     if size > COORDINATE_LIMIT:
         raise ValueError(
-            f"the latent sites have {size:,} entries, past the limit of {COORDINATE_LIMIT:,}. Use fewer."
+            f"the latent sites have {size:,} entries, past the limit of {COORDINATE_LIMIT:,}. Use "
+            "fewer."
         )
     excluded: dict[str, str] = {}
     while True:
@@ -183,7 +184,7 @@ def _choose(
                 f"the mean of {name!r} is not linear in {names}: it passes through {op.describe()}"
             )
             if len(sites) == 1:
-                against.setdefault(*sites, why)
+                against.setdefault(min(sites), why)
             else:
                 pairs.setdefault(sites, why)
         for read in depends[rows.extra].reads:
@@ -280,7 +281,7 @@ def _run(
     traced: tuple[Key, ...],
     pick: Callable[[dict, dict], Any],
 ) -> tuple[Program, Any]:
-    """Trace `pick(sites, coordinates)`, with the coordinates and the `traced` arguments for inputs."""
+    """Trace `pick(sites, coordinates)`, with the coordinates and `traced` arguments for inputs."""
 
     def picked(values: list[Any], data: list[Any]) -> Any:
         inputs = dict(zip(shapes, values, strict=True))

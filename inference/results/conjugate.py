@@ -120,8 +120,8 @@ class Conjugate:
             found[columns] = groups
             if (mixed := found[columns] != groups).any():
                 raise NotConjugateError(
-                    f"{coordinate_name(self.call, self.shapes, columns[mixed][0])} is shared by rows with different noise "
-                    "variances. Use fit(), which samples them."
+                    f"{coordinate_name(self.call, self.shapes, columns[mixed][0])} is shared by "
+                    "rows with different noise variances. Use fit(), which samples them."
                 )
         return found
 
@@ -150,8 +150,9 @@ class Conjugate:
         a, b = self.noise.a + spare / 2, self.noise.b + squares / 2
         if not (a > 0).all():
             raise ImproperPosteriorError(
-                f"the posterior is improper: {self.noise.name!r} needs {int(-2 * a.min()) + 1} more "
-                "rows than the fit holds. Add rows, forget less, or give the noise or a proper prior."
+                f"the posterior is improper: {self.noise.name!r} needs {int(-2 * a.min()) + 1} "
+                "more rows than the fit holds. Add rows, forget less, or give the noise or a "
+                "proper prior."
             )
         log_evidence += (self.noise.c + gammaln(a) - a * np.log(b)).sum()
         return Solved(gaussian, point, a, b, float(log_evidence))

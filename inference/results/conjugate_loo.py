@@ -24,7 +24,7 @@ _DELICATE = 1e-4  # of 1 − leverage, and of the share of the sum of squares th
 
 
 class _Events(NamedTuple):
-    """One site's observations. Each has k rows; arrays have shape (observations, k) or (observations,)."""
+    """One site's observations, of k rows each. Arrays have one entry, or k, for each of them."""
 
     design: Design
     positions: np.ndarray
@@ -78,8 +78,8 @@ def leave_one_out(solution: Conjugate, call: Call) -> LeaveOneOut:
         leverage = site.power * fit[1].max(1)
         densities = [_log_density(site, *moments) for moments in (out, fit)]
         columns.append((np.full(len(pit), name), site.positions, *densities, pit, leverage))
-    *joined, leverage = map(np.concatenate, zip(*columns, strict=True))
-    return LeaveOneOut(*joined, leverage=leverage)
+    names, positions, elpd, lpd, pit, leverage = map(np.concatenate, zip(*columns, strict=True))
+    return LeaveOneOut(names, positions, elpd, lpd, pit, leverage=leverage)
 
 
 def _events(rows: Rows, group: np.ndarray, has_event: bool, size: int) -> _Events:

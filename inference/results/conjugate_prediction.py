@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from scipy import special
 
 from ..reading import forms
+from ..reading.affinity import dependence
 from ..reading.arguments import Key
 from ..reading.batches import Batches
 from ..reading.call import Call
@@ -64,12 +65,12 @@ def _digest(sites: _Sites) -> np.ndarray:
 
 
 def _reader(solution: Conjugate, call: Call, traced: tuple[Key, ...] = ()) -> Callable[..., _Sites]:
-    """The function from the traced arguments to each predicted site, or None if it is not linear."""
+    """From the traced arguments to each predicted site, which is None if it is not linear."""
     names = [n for n, s in call.sites.items() if s.kind != "factor" and n not in solution.latent]
     plain: list[str] = []
 
     def means_and_sds(trace: dict[str, Any]) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for name in names:
             if trace[name]["type"] == "deterministic":
                 found.append((trace[name]["value"], 0.0))
@@ -86,7 +87,8 @@ def _reader(solution: Conjugate, call: Call, traced: tuple[Key, ...] = ()) -> Ca
     program, shapes = read_values(call, solution.shapes, means_and_sds, traced)
     means, sds = program.only(program.outputs[::2]), program.only(program.outputs[1::2])
     ones = [np.ones(shape) for shape in shapes.values()]
-    noise, blank = solution.noise, solution.with_data(solution.prior, solution.call)
+    noise, reads = solution.noise, dependence(sds, [*shapes, *[None] * len(traced)])
+    steady = [reads[sd].reads <= {noise and noise.name} for sd in sds.outputs]
     several = noise is not None and len(noise.a) > 1
 
     def read(*data: np.ndarray) -> _Sites:
@@ -96,13 +98,17 @@ def _reader(solution: Conjugate, call: Call, traced: tuple[Key, ...] = ()) -> Ca
         found: _Sites = dict.fromkeys(names)
         parts = zip(
             plain,
-            blank.forms_of(means, shapes, *data),
+            solution.forms_of(means, shapes, *data),
             sds(*ones, *data),
             groups or (),
             strict=False,
         )
         for name, form, sd, group in parts:
-            if form is not None and (sd >= 0).all():
+            if form is not None and steady[plain.index(name)]:
+                if not (sd >= 0).all():
+                    raise ValueError(
+                        f"the scale of site {name!r} is negative or NaN for these arguments."
+                    )
                 found[name] = _Linear(form, sd, group)
         return found
 

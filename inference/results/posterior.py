@@ -135,7 +135,7 @@ class Posterior:
         return summary(self, **options)
 
     def loo(self, *args: Any, **kwargs: Any) -> Any:
-        """Leave-one-out cross-validation, as ArviZ's `ELPDData`. After a stream, pass all its rows."""
+        """Leave-one-out values, as ArviZ's `ELPDData`. After a stream, pass all its rows."""
         from ..diagnostics.loo import loo
 
         return loo(self, self.fitted_call(*args, **kwargs))
@@ -195,8 +195,9 @@ class Posterior:
         ]
         if not all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in pairs):
             raise ValueError(
-                f"these {given.counts.sum():g} observations are not the {solution.data.counts.sum():g} "
-                "that were fitted. Pass every row of the stream; after forget(), no rows match."
+                f"these {given.counts.sum():g} observations are not the "
+                f"{solution.data.counts.sum():g} that were fitted. Pass every row of the stream; "
+                "after forget(), no rows match."
             )
         return call
 
@@ -226,7 +227,8 @@ class Posterior:
     def _closed_form(self, what: str) -> Conjugate:
         if not isinstance(self.solution, Conjugate):
             raise ValueError(
-                f"{what} needs a closed form, and this posterior is from {self.method}. Fit again on all the rows."
+                f"{what} needs a closed form, and this posterior is from {self.method}. Fit again "
+                "on all the rows."
             )
         return self.solution
 
@@ -235,6 +237,7 @@ def restore(version: int, *parts: Any) -> Posterior:
     """What a pickle calls. Its name and place are part of the stored format."""
     if version > FORMAT:
         raise ValueError(
-            f"this posterior was stored in format {version} by a later release; upgrade numpyro-exact."
+            f"this posterior was stored in format {version} by a later release; upgrade "
+            "numpyro-exact."
         )
     return Posterior(*parts)

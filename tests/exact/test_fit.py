@@ -335,6 +335,11 @@ def test_without_a_block_it_is_plain_nuts():
     assert post.mean["p"] == pytest.approx(8 / 12, abs=0.015)
 
 
+def test_a_scale_that_nothing_bounds_is_an_error():
+    with pytest.raises(ImproperPosteriorError, match="'sigma' has a flat prior"):
+        fit(suite.regression(dist.Normal(), suite.FLAT_POSITIVE), X[:1], Y[:1])
+
+
 def test_an_improper_block_is_an_error():
     with pytest.raises(ImproperPosteriorError, match=r"beta\[0\], beta\[2\]"):
         fit(suite.flat, X[:, [0, 1, 0]], Y)

@@ -322,6 +322,36 @@ def test_obs_mask_imputes_the_missing_values():
     assert post.log_evidence == pytest.approx(evidence, abs=1e-10)
 
 
+def test_a_model_gets_jax_arrays_back_as_jax_arrays():
+    def model(y):
+        rho = normal("rho")
+        with handlers.condition(data={"y": y[1:]}):
+            scan(
+                lambda last, _: (sample("y", dist.Normal(rho * last)), None),
+                y[0],
+                None,
+                length=N - 1,
+            )
+
+    y = np.float32(Y).astype(float)
+    assert exact(model, jnp.asarray(y)).mean["rho"] == pytest.approx(
+        y[1:] @ y[:-1] / (1 + y[:-1] @ y[:-1]), rel=1e-12
+    )
+
+
+def test_gaps_pass_through_a_transformed_observation_unless_the_model_fills_them():
+    def logged(y):
+        observe(X @ normal("w", (D,)), y=jnp.log(y))
+
+    def filled(y):
+        w = normal("w", (D,))
+        observe(X @ w, y=jnp.asarray(y).at[np.isnan(y)].set(sample("gaps", REAL.expand([4]))))
+
+    y = np.where(KEEP, Y, np.nan)
+    for post in (exact(logged, np.exp(y)), exact(filled, y)):
+        np.testing.assert_allclose(post.mean["w"], by_mpmath(*BY_HAND[masked])[0], rtol=1e-12)
+
+
 def test_many_groups_stay_sparse_and_match_the_textbook_formula():
     groups, each = 6000, 3
     y = np.random.default_rng(1).normal(2.0, 1.5, (groups, each))

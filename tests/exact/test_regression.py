@@ -90,7 +90,7 @@ def test_default_intervals_cover_with_few_rows_to_spare(rows, columns):
     st.booleans(),
 )
 def test_units_and_origins_change_no_prediction(x_power, origin, y_power, rows, known):
-    moved, unit = (X + [origin, 0, 0]) * [10.0**x_power, 1, 1], 10.0**y_power
+    moved, unit = (X + np.array([origin, 0, 0])) * [10.0**x_power, 1, 1], 10.0**y_power
     plain = exact(
         linear_regression, X[:rows], Y[:rows], noise_scale=1.0 if known else None
     ).predict(X)
