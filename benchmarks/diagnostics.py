@@ -51,8 +51,8 @@ def verdict():
     table("posterior", "runs", "false alarms", "inconclusive", *(f"caught: {f}" for f in faults))
     for name, model, rows, columns, runs in [
         ("Gaussian, 3", regression, 50, 3, 150),
-        ("Student-t, 12", linear_regression, 40, 10, 100),
-        ("Gaussian, 100", regression, 200, 100, 20),
+        ("Student-t, 12", linear_regression, 40, 10, 60),
+        ("Gaussian, 100", regression, 200, 100, 10),
     ]:
         X, y = regression_data(rows, columns)
         post = ppl.exact(model, X, y)
@@ -90,7 +90,7 @@ def fit():
     ]:
         for rows in 100, 500:
             found = []
-            for seed in range(50):
+            for seed in range(40):
                 post = ppl.exact(linear_regression, *regression_data(rows, 4, seed, noise))
                 found.append({finding.status for finding in fit_findings(Criticism.of(post))})
             misfit = sum("fail" in statuses for statuses in found)

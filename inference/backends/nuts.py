@@ -66,26 +66,8 @@ class NoStartError(ValueError):
     """The density or its gradient is not finite wherever a chain was started."""
 
 
-def run_nuts(
-    model: Callable[[], Any],
-    *,
-    seed: int = 0,
-    draws: int = 1000,
-    chains: int = 4,
-    warmup: int = 1000,
-    dense_mass: bool = False,
-    init: Draws | None = None,
-    near: Draws | None = None,
-    target_accept: float = 0.8,
-    progress: bool | None = None,
-) -> Chains:
-    """Chains of the latent sites of a model that takes no arguments. See `Sampler`."""
-    sampler = Sampler(model, warmup=warmup, dense_mass=dense_mass, near=near)
-    return sampler.run(seed, draws, chains, init=init, accept=target_accept, progress=progress)
-
-
 class Sampler:
-    """A compiled sampler, which can be run again with other settings at no further cost.
+    """A compiled sampler of a model without arguments, which can be run again and again.
 
     `near` holds rough posterior draws of every latent site, each of shape (n, ...). The sampler
     then moves in coordinates that whiten them, and starts from twice their spread. That changes
@@ -116,18 +98,15 @@ class Sampler:
         draws: int,
         chains: int,
         *,
-        init: Draws | None = None,
         accept: float = 0.8,
         progress: bool | None = None,
     ) -> Chains:
-        """Warm up and sample. `init` holds every latent site's start, of shape (chains, ...)."""
+        """Warm up and sample the latent sites. `accept` is the target acceptance rate."""
         require_run(draws, chains, self._values)
         total = -(-(self._warmup + draws) // STRIDE) * STRIDE
         generators = np.random.default_rng(seed).spawn(chains)
         stopped = Event()
-        with jax.enable_x64(True):
-            starts = [None] * chains if init is None else self._unconstrain(init)
-            states = [self._begin(*pair) for pair in zip(generators, starts, strict=True)]
+        states = [self._begin(generator) for generator in generators]
 
         def chain(state: Any) -> Any:
             kept = []
@@ -152,12 +131,10 @@ class Sampler:
         values, stats = jax.tree.map(lambda *parts: np.stack(parts), *results)
         return Chains({site: values[site] for site in self._shapes}, stats)
 
-    def _begin(self, generator: np.random.Generator, start: np.ndarray | None) -> Any:
+    def _begin(self, generator: np.random.Generator) -> Any:
         """A state with a finite density and gradient."""
-        for attempt in range(100 if start is None else 1):
-            if start is not None:
-                position = self._whiten(start)
-            elif self._near is not None:
+        for attempt in range(100):
+            if self._near is not None:
                 position = (1 + 0.5**attempt) * self._whiten(generator.choice(self._near))
             else:
                 position = generator.uniform(-2, 2, self._size)

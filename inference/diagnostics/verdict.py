@@ -188,9 +188,10 @@ def _decide(
                 "No test fails, but Monte Carlo error is too large to rule out a difference: "
                 f"{describe(kind, reach)}. Use more draws."
             )
+    despite = f", although {divergences:,} of their transitions diverged" if divergences else ""
     return "agree", (
         f"The means, sds and correlations of {len(table):,} parameter{'s' * (len(table) > 1)} "
-        f"match the chains to within 0.2 sd, 15% and 0.2. {largest}"
+        f"match the chains to within 0.2 sd, 15% and 0.2{despite}. {largest}"
     )
 
 

@@ -10,7 +10,7 @@ from diagnostics.cases import NOISE, from_draws, line, line_answer, line_data, l
 from scipy import stats
 
 from ppl_inference import nuts
-from ppl_inference.backends.nuts import Sampler, run_nuts
+from ppl_inference.backends.nuts import Sampler
 from ppl_inference.reading.call import prepare
 from ppl_inference.results import replay, sampled
 
@@ -68,7 +68,7 @@ def test_nuts_refuses_what_it_cannot_sample():
     with pytest.raises(ValueError, match="GB"):
         nuts(line, X, Y, draws=10**9)
     with pytest.raises(ValueError, match="'k' is discrete"):
-        run_nuts(lambda: numpyro.sample("k", dist.Poisson(1.0)))
+        nuts(lambda: numpyro.sample("k", dist.Poisson(1.0)))
     with pytest.raises(ValueError, match="X has nan at row 5"):
         nuts(line, np.where(np.arange(60)[:, None] == 5, np.nan, X), Y)
 
