@@ -78,7 +78,8 @@ class Alternation:
             self.points = np.ascontiguousarray(self.points)
         self.missing = data.missing.T.copy() if data.missing.any() else data.missing[:1].T
         pairs.add_nearest(self.points, neighbours)
-        self.distances = pairs.distances(self.points)
+        self.count = data.count
+        self.distances = self._raw_distances()
 
     def first_step(self, penalty: Penalty) -> Learned:
         """The best graph for the raw signals among the candidates."""
@@ -88,9 +89,9 @@ class Alternation:
         return Learned(*edges, np.zeros(0), solved)
 
     def solve(self, penalty: Penalty) -> Learned:
-        """Alternate from the raw signals. The first and last graphs are optimal over all pairs."""
-        pairs, points, distances = self.pairs, self.points, self.distances
-        weights, dual, solved = self._certified_step(points, distances, penalty, None)
+        """Alternate from the raw signals. The last graph is optimal over all pairs."""
+        pairs, points = self.pairs, self.points
+        weights, dual, solved = self._certified_step(points, penalty, None)
         history, pull, settled, moved = [], penalty.pull(self.missing), False, 0.0
         fixed = penalty.barrier and not self.missing.any()
         for _ in range(ROUNDS):
@@ -110,7 +111,7 @@ class Alternation:
             if moved**2 <= TOLERANCE * (moved_before - moved) or moved < 1e-10:
                 settled = not self._widen(points, distances, penalty, dual)
                 if not settled:
-                    weights, dual, solved = self._certified_step(points, None, penalty, dual)
+                    weights, dual, solved = self._certified_step(points, penalty, dual)
         return Learned(*edges, np.array(history), solved and (settled or fixed))
 
     def _graph_step(
@@ -123,14 +124,13 @@ class Alternation:
         return penalty.gain * weights, dual, solved
 
     def _certified_step(
-        self, points: np.ndarray, distances: Any, penalty: Penalty, dual: Any
+        self, points: np.ndarray, penalty: Penalty, dual: Any
     ) -> tuple[np.ndarray, np.ndarray, bool]:
         while True:
-            distances = self.pairs.distances(points) if distances is None else distances
+            distances = self.distances if points is self.points else self.pairs.distances(points)
             weights, dual, solved = self._graph_step(distances, penalty, dual)
             if not self._widen(points, distances, penalty, dual):
                 return weights, dual, solved
-            distances = None
 
     def _widen(
         self, points: np.ndarray, distances: np.ndarray, penalty: Penalty, dual: np.ndarray
@@ -142,8 +142,17 @@ class Alternation:
         count = max(self.neighbours, 8 * len(distances) // self.pairs.size)
         widened = self.pairs.add_within(points, reach, count)
         if widened:
-            self.distances = self.pairs.distances(self.points)
+            self.distances = self._raw_distances()
         return widened
+
+    def _raw_distances(self) -> np.ndarray:
+        """Where to start: a pair's distance in the rows that it shares, scaled up to all rows."""
+        guessed = self.pairs.distances(self.points)
+        if not self.missing.any():
+            return guessed
+        squares, lost = self.pairs.shared_distances(np.where(self.missing, np.nan, self.points))
+        shared = self.count - lost
+        return np.where(shared > 1, squares * self.count / np.maximum(shared, 1), guessed)
 
 
 def signal_step(edges: Edges, readings: np.ndarray, pull: np.ndarray, start: np.ndarray) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,19 @@ class Candidates:
             return np.maximum(
                 norms[self.source] + norms[self.target] - 2 * gram.take(self._keys), 0
             )
-        squares, step = np.empty(len(self._keys)), max(1, 2**16 // points.shape[1])
-        for start in range(0, len(squares), step):
+        return np.concatenate([np.einsum("et,et->e", x, x) for x in self._differences(points)])
+
+    def shared_distances(self, points: np.ndarray) -> np.ndarray:
+        """Each pair's squared distance without the entries that are NaN, and their number."""
+        return np.hstack(
+            [(np.nansum(x * x, axis=1), np.isnan(x).sum(axis=1)) for x in self._differences(points)]
+        )
+
+    def _differences(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        step = max(1, 2**16 // points.shape[1])
+        for start in range(0, len(self._keys), step):
             part = slice(start, start + step)
-            gaps = points[self.source[part]] - points[self.target[part]]
-            squares[part] = np.einsum("et,et->e", gaps, gaps)
-        return squares
+            yield points[self.source[part]] - points[self.target[part]]
 
     def add_nearest(self, points: np.ndarray, count: int) -> None:
         """Add each node's nearest neighbours."""

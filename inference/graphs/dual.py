@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 DIRECT = 250  # nodes, up to which a dense solve beats conjugate gradients
+STEEP = 2000  # a cost beyond which the barrier's weights go as 1 / cost, to six digits
 STEPS = 300
 
 
@@ -25,6 +26,10 @@ def graph_step(
     start: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """The optimal weights of the given pairs, the dual v, and whether Newton's method converged."""
+    if barrier and (excess := cost.min() / STEEP) > 2:
+        start = None if start is None else start / excess
+        weights, dual, solved = graph_step(size, source, target, cost / excess, True, start)
+        return weights / excess, dual * excess, solved
     # The weights have a fixed sum under the trace constraint, so only differences of cost count.
     floor = 0.0 if barrier else cost.min()
     cost = cost - floor

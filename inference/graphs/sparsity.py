@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from ppl_models.graph import laplacian_of
 from ppl_models.signals import Nodes, listed
 from ppl_models.smoothness import ALPHA, DEGREE, steepness
 
@@ -17,7 +17,7 @@ from .dual import node_sums
 from .summary import Centred
 
 PRICE = 0.03  # of one more neighbour a node, in the mean log error of predicting from neighbours
-SLACK = 0.12  # of the best graph's gain over the sparsest, which a denser one may give up
+SLACK = 0.08  # of the best graph's gain over the sparsest, which a denser one may give up
 MAX_CHOSEN_DEGREE = 10
 
 
@@ -53,9 +53,11 @@ def learn_smooth(
     slope = steepness(_nearest(problem, problem.neighbours), degree or 2, barrier)
     if degree is None:
         slope = _most_predictive(lambda s: problem.first_step(at(s)), slope, data)
-        return problem.solve(at(slope)), at(slope)
-    edges = degree * size / 2
-    slope, _ = _with_edges(lambda s: problem.first_step(at(s)), slope, edges, 0.01)
+        edges: float = len(problem.first_step(at(slope)).weight)
+    else:
+        edges = degree * size / 2
+        slope, _ = _with_edges(lambda s: problem.first_step(at(s)), slope, edges, 0.01)
+    # Smoothing and filling gaps draw neighbours together, which thins the graph.
     slope, learned = _with_edges(lambda s: problem.solve(at(s)), slope, edges, 0.04)
     return learned, at(slope)
 
@@ -95,18 +97,23 @@ def _with_edges(
 
 def _most_predictive(solve: Callable[[float], Learned], slope: float, data: Centred) -> float:
     """The slope of the densest graph whose neighbours predict a node about as well as any do."""
-    points, scores = np.ascontiguousarray(data.rows.T), {}
-    floor = 1e-4 * data.count * data.spread**2  # so that a duplicate does not decide
+    size, scores = len(data.means), {}
+    seen = np.ascontiguousarray(~data.missing.T)
+    points = np.ascontiguousarray(data.rows.T) * seen
     for trial in 2 * slope * 0.75 ** np.arange(50):
-        graph = solve(trial)
-        laplacian = laplacian_of(len(points), *graph.edges)
-        degrees = laplacian.diagonal()[:, None]
-        errors = np.where(degrees > 0, laplacian @ points / (degrees + (degrees == 0)), points)
-        degree = 2 * len(graph.weight) / len(points)
-        scores[trial] = (
-            np.log(np.einsum("nt,nt->n", errors, errors) + floor).mean() + PRICE * degree
-        )
-        if degree >= min(MAX_CHOSEN_DEGREE, len(points) - 1):
+        source, target, weight = solve(trial).edges
+        half = csr_array((weight, (source, target)), (size, size))
+        adjacency = half + half.T
+        isolated = adjacency.sum(axis=1)[:, None] == 0  # these are predicted by their mean
+        totals = adjacency @ (seen if data.missing.any() else seen[:, :1])
+        scored = seen & (isolated | (totals > 0))  # a gap neither predicts nor is predicted
+        errors = scored * (points - adjacency @ points / (totals + (totals == 0)))
+        counts = np.maximum(data.count - np.count_nonzero(~scored, axis=1), 1)
+        # The floor keeps a duplicate from deciding.
+        squares = np.einsum("nt,nt->n", errors, errors) / counts + 1e-4 * data.spread**2
+        degree = 2 * len(weight) / size
+        scores[trial] = np.log(squares).mean() + PRICE * degree
+        if degree >= min(MAX_CHOSEN_DEGREE, size - 1):
             break
     least, sparsest = min(scores.values()), scores[max(scores)]
     enough = least + SLACK * (sparsest - least) + 1e-9

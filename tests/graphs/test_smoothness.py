@@ -157,6 +157,12 @@ def test_a_dense_optimum_on_many_nodes_is_refused(monkeypatch):
         learn_graph(smooth_signals, problems.field(600, 10), beta=1e9)
 
 
+def test_log_degree_in_large_units(signals):
+    fits = [learn_graph(log_degree, unit * signals, alpha=1, beta=1) for unit in (1e2, 1e6)]
+    assert all(fit.converged and fit.laplacian.diagonal().min() > 0 for fit in fits)
+    np.testing.assert_allclose(weights_of(fits[0]), 1e8 * weights_of(fits[1]), atol=1e-10)
+
+
 @pytest.mark.parametrize("factor", [1e3, 1e6])
 def test_log_degree_keeps_a_distant_node_attached(signals, factor):
     signals[:, 4] *= factor
