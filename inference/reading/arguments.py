@@ -170,6 +170,8 @@ def _is_numeric(value: Any) -> bool:
         value = list(value.flat[:1])
     if not isinstance(value, list):
         return False
+    if len({entry.shape for entry in value if isinstance(entry, np.ndarray)}) > 1:
+        return False  # one array for each group, which the model loops over
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return isinstance(value, Number | np.bool_ | np.ndarray | list | None)

@@ -42,7 +42,7 @@ class Batches:
         """The arguments that have the shape of an observed site and set its values."""
         call, found = self.short, []
         for key, argument in call.arguments.items():
-            if isinstance(argument.value, np.ndarray | float):
+            if isinstance(argument.value, np.ndarray | float | int):
                 shape = np.shape(argument.value)
                 sites = [name for name, seen in call.observed.items() if seen.shape == shape]
                 if sites and self._sets(call, key, sites):
@@ -65,7 +65,10 @@ class Batches:
         keys = {*self.row_keys, *self.targets}
         other = call.with_values({key: _disturbed(call.arguments[key].value) for key in keys})
         sites = (*call.named("observed"), *call.named("deterministic"))
-        before, after = (_signature(c, sites, generic_values(call)) for c in (call, other))
+        try:
+            before, after = (_signature(c, sites, generic_values(call)) for c in (call, other))
+        except Exception:  # the model refuses other data, so nothing can be said to be fixed
+            return frozenset()
         grown = axes_that_follow(call, dict.fromkeys(self.row_keys, 0)) or ()
         return frozenset(s for s in sites if _same(before[s], after[s])) - {s for s, _ in grown}
 
@@ -122,6 +125,8 @@ class Batches:
     def check(self, call: Call, *, predicting: bool, at: Mapping[str, Any] | None = None) -> None:
         """Raise unless the latent sites of the fit mean the same for `call`."""
         self._require_same_sites(call, predicting=predicting)
+        if self._several and not predicting:
+            self._require_same_pseudo_observations(call)
         changed = [
             key
             for key, new in call.arguments.items()
@@ -163,7 +168,10 @@ class Batches:
             return True
         if np.result_type(value).kind != "f":
             return False
-        other = call.with_values({key: _disturbed(value)}).observed
+        try:
+            other = call.with_values({key: _disturbed(value)}).observed
+        except Exception:  # a parameter with a range of its own
+            return False
         return not all(np.array_equal(other[s], call.observed[s], equal_nan=True) for s in sites)
 
     def _call(self, arguments: dict[Key, Argument], given: int) -> Call:
@@ -171,6 +179,17 @@ class Batches:
         while given < min(first.positional, len(first.names)) and first.names[given] in names:
             given += 1
         return Call(first.model, first.names, given, arguments)
+
+    def _require_same_pseudo_observations(self, call: Call) -> None:
+        fixed = [name for name in self.first.named("observed") if name in self.fixed_sites]
+        at = generic_values(self.first)
+        before, after = (_signature(c, fixed, at) if fixed else {} for c in (self.short, call))
+        for name in fixed:
+            if not _same(before[name], after[name]):
+                raise ValueError(
+                    f"site {name!r} was counted with the prior, since no data reached it, and "
+                    "these arguments change it. Pass its data as arrays, from the first call on."
+                )
 
     def _require_same_sites(self, call: Call, *, predicting: bool) -> None:
         first = self.first
@@ -375,4 +394,6 @@ def _disturbed(value: Any) -> Any:
     """Other data of the same shape."""
     if isinstance(value, np.ndarray | float) and np.result_type(value).kind == "f":
         return np.nan_to_num(value) * 1.25 + 0.125
+    if isinstance(value, int):
+        return value + 1
     return take(value, np.roll(np.arange(value.shape[0]), 1))

@@ -95,6 +95,9 @@ class Collapsed:
 
     def __init__(self, sites: Sites, terms: Terms | None = None) -> None:
         self.reading, self.sampled, self.size = sites.reading, sites.sampled, sites.size
+        if not sites.terms:
+            shapes = {name: self.reading.shapes[name] for name in self.reading.block}
+            raise improper(self.reading.call, shapes, SingularError(np.ones(self.size)))
         first, *rest = sites.terms.values()
         self._terms = terms = first.merged(*rest) if terms is None else terms
         if not np.isfinite(terms.piece.matrix.data.sum() + terms.log_norm):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax import lax
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 from scipy import sparse
@@ -128,7 +129,7 @@ def noise_prior(site: dict[str, Any]) -> tuple[float, Any] | None:
         return None
     sign, b = signs[type(base)], jnp.asarray(base.rate, float)
     a = base.concentration - getattr(base, "spent", 0) / 2
-    c = base.log_prob(b**sign) + (a + sign) * jnp.log(b) + 1
+    c = a * jnp.log(b) - lax.lgamma(jnp.asarray(base.concentration, float))
     return sign, tuple(jnp.broadcast_to(x, jnp.shape(site["value"])) for x in (a, b, c))
 
 

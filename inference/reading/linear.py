@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from math import prod
+from collections.abc import Callable, Iterator, Sequence
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ..gaussian.dense import triangularize
 from . import forms
+from .affinity import dependence
 from .call import Call
 from .design import Piece, inputs, row_power, stacked, whiten
 from .families import Rows
@@ -18,6 +19,8 @@ from .interpreter import Interpreter
 from .structure import Reading, noise_groups
 
 _ONE_GROUP = np.zeros((), int)
+_DATA = "\0data"  # a name that no site has
+_TABLE_LIMIT = 200_000
 
 
 class Stack(NamedTuple):
@@ -62,7 +65,7 @@ class Stack(NamedTuple):
 
     def is_finite(self) -> bool:
         stored = (m if type(m) is np.ndarray else m.data for m, _, _ in self.pieces)
-        return np.isfinite(sum(values.sum() for values in stored) + self.log_norm)
+        return isfinite(sum(values.sum() for values in stored) + self.log_norm)
 
 
 def finite(stack: Stack, call: Call) -> Stack:
@@ -122,6 +125,41 @@ class LinearSites:
     def __call__(self, *data: np.ndarray) -> Stack:
         sites, log_norm = self.values(*data)
         return self.stack(sites, log_norm)
+
+    def tabulated(self, *data: np.ndarray) -> Callable[..., Stack] | None:
+        """The same call as one small matrix product, if the rows are proved affine in the data."""
+        names = [*self._reading.shapes, *[_DATA] * len(data)]
+        depends = dependence(self._program, names)
+        residuals = {rows.residual for rows in self._rows.values()}
+        for variable, found in depends.items():
+            if frozenset([_DATA]) in found.clashes or (
+                _DATA in found.reads and variable not in residuals
+            ):
+                return None
+        sizes, like = [x.size for x in data], self(*data)
+        whole = all(x.dtype == np.float64 for x in data) and len(like.pieces) == 1
+        if not (
+            whole
+            and type(like.matrices[0]) is np.ndarray
+            and like.rows == 1
+            and sum(sizes) * like.matrices[0].size < _TABLE_LIMIT
+        ):
+            return None
+
+        def rows(flat: np.ndarray) -> np.ndarray:
+            parts = np.split(flat, np.cumsum(sizes)[:-1])
+            return self(*(p.reshape(x.shape) for p, x in zip(parts, data, strict=True))).matrices[0]
+
+        # A huge power of two for a step makes each difference exact.
+        offset, step = rows(np.zeros(sum(sizes))), 2.0**200
+        slopes = np.stack([(rows(step * unit) - offset) / step for unit in np.eye(sum(sizes))], -1)
+        _, keys, group = like.pieces[0]
+
+        def call(*data: np.ndarray) -> Stack:
+            piece = Piece(offset + slopes @ np.concatenate(data, axis=None), keys, group)
+            return Stack((piece,), like.log_norm, like.counts, like.rows)
+
+        return call
 
     def stack(self, sites: Any, log_norm: float = 0.0) -> Stack:
         pieces, counts, total = [], np.zeros(self.groups), 0

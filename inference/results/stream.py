@@ -55,7 +55,8 @@ def rows_of(solution: Conjugate, batches: Batches, call: Call) -> Stack:
         return checked_rows(solution, call)
 
     def traced(keys: tuple[Key, ...]) -> Callable[..., Stack | None]:
-        rows = LinearSites(read(call, keys), solution.data_sites)
+        sites = LinearSites(read(call, keys), solution.data_sites)
+        rows = sites.tabulated(*(np.asarray(call.arguments[key].value) for key in keys)) or sites
         # If they are not finite, an observation is missing or an error is due.
         return lambda *data: stack if (stack := rows(*data)).is_finite() else None
 

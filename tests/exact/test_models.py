@@ -322,6 +322,22 @@ def test_obs_mask_imputes_the_missing_values():
     assert post.log_evidence == pytest.approx(evidence, abs=1e-10)
 
 
+@pytest.mark.parametrize("noise", [0.5, 1e-30])  # the second makes entries of the factor underflow
+def test_variances_on_a_large_grid_match_its_spectrum(noise):
+    def model(y):
+        observe(normal("level", (), 2.0) + sample("f", GraphNormal(laplacian)), noise, y)
+
+    laplacian = nx.laplacian_matrix(nx.grid_2d_graph(75, 75))
+    values, axes = np.linalg.eigh(nx.laplacian_matrix(nx.path_graph(75)).toarray())
+    modes = 1 / (values + values[:, None] + noise**-2)
+    modes[0, 0] = 0
+    post = exact(model, np.zeros(75**2))
+    wanted = (axes**2 @ modes @ axes.T**2).ravel()
+    np.testing.assert_allclose(post.std["f"] ** 2, wanted, rtol=1e-9)
+    level = 1 / (0.25 + 75**2 / noise**2)
+    np.testing.assert_allclose(post.predict().std["y"] ** 2, wanted + level + noise**2, rtol=1e-9)
+
+
 def test_a_model_gets_jax_arrays_back_as_jax_arrays():
     def model(y):
         rho = normal("rho")

@@ -4,6 +4,7 @@ import pickle
 from functools import partial
 from pathlib import Path
 
+import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 import numpyro
@@ -64,6 +65,21 @@ def test_single_rows_with_groups_weights_and_gaps():
         post.update(X[0], GROUP[0], -1.0, Y[0])
     with pytest.raises(ValueError, match="X has nan at row 0, column 0"):
         post.update(X[0] * np.nan, GROUP[0], SD[0], Y[0])
+
+
+@pytest.mark.parametrize("bend", [lambda x: 1e9 + x / 3, lambda x: x * x[:, :1], jnp.tanh, np.tanh])
+def test_single_rows_through_any_transformation_of_the_data(bend):
+    def model(X, y):
+        observe(bend(X) @ weights(), 2 * y)
+
+    post = exact(model, X[:9], Y[:9])
+    for row in zip(X[9:20], Y[9:20], strict=True):
+        post = post.update(*row)
+    np.testing.assert_allclose(
+        post.mean["w"],
+        exact(model, X[:20], Y[:20]).mean["w"],
+        rtol=1e-5 if bend(X).min() > 1e8 else 1e-11,
+    )
 
 
 def test_a_hundred_thousand_rows_one_at_a_time_in_constant_memory():
@@ -258,6 +274,19 @@ def test_predicting_before_each_update_matches_fits_from_scratch():
         post = post.update(X[i], GROUP[i], SD[i], Y[i])
     with pytest.raises(ValueError, match="X has nan at row 0"):
         post.predict(X[0] * np.nan, GROUP[0], SD[0])
+
+
+def test_no_second_observed_site_is_dropped_from_an_update():
+    def model(y, total, spread=1.0):
+        level = sample("level", dist.Normal())
+        observe(level, y)
+        sample("total", dist.Normal(level), obs=total)
+        sample("anchor", dist.Normal(level, spread), obs=0.5)
+
+    post = exact(model, [1.0, 2.0], 3).update([4.0], 5)
+    assert post.mean["level"] == pytest.approx(15.5 / 7)
+    with pytest.raises(ValueError, match="'anchor' was counted with the prior"):
+        post.update([4.0], 5, 2.0)
 
 
 def test_omitted_row_noise_is_asked_for():
