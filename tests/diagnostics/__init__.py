@@ -1,0 +1,1 @@
+"""A package, so that its name is not taken by benchmarks/diagnostics.py."""
