@@ -15,7 +15,7 @@ from .candidates import Candidates
 from .dual import DIRECT, conjugate_gradients, direct_solve, graph_step, node_sums
 from .summary import Centred
 
-ROUNDS = 2000
+ROUNDS, PREVIEW_ROUNDS = 2000, 4
 TOLERANCE = 1e-6  # on the error of a weight, against the largest weight
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # source < target, and weight
@@ -88,13 +88,18 @@ class Alternation:
         edges = self.pairs.source[active], self.pairs.target[active], weights[active]
         return Learned(*edges, np.zeros(0), solved)
 
-    def solve(self, penalty: Penalty) -> Learned:
-        """Alternate from the raw signals. The last graph is optimal over all pairs."""
+    def solve(self, penalty: Penalty, preview: bool = False) -> Learned:
+        """Alternate from the raw signals. The last graph is optimal over all pairs.
+
+        A preview takes a few rounds on the present candidates, to see how dense the graph gets.
+        """
         pairs, points = self.pairs, self.points
-        weights, dual, solved = self._certified_step(points, penalty, None)
+        weights, dual, solved = self._graph_step(self.distances, penalty, None)
+        while not preview and self._widen(points, self.distances, penalty, dual):
+            weights, dual, solved = self._graph_step(self.distances, penalty, dual)
         history, pull, settled, moved = [], penalty.pull(self.missing), False, 0.0
         fixed = penalty.barrier and not self.missing.any()
-        for _ in range(ROUNDS):
+        for _ in range(PREVIEW_ROUNDS if preview else ROUNDS):
             active = (weights > 0).nonzero()[0]
             edges = pairs.source[active], pairs.target[active], weights[active]
             points = points if fixed else signal_step(edges, self.points, pull, points)
@@ -109,9 +114,9 @@ class Alternation:
             moved = np.abs(weights - previous).max() / weights.max()
             # Moves shrink geometrically, so the last two say how far there is to go.
             if moved**2 <= TOLERANCE * (moved_before - moved) or moved < 1e-10:
-                settled = not self._widen(points, distances, penalty, dual)
+                settled = preview or not self._widen(points, distances, penalty, dual)
                 if not settled:
-                    weights, dual, solved = self._certified_step(points, penalty, dual)
+                    weights, dual, solved = self._graph_step(pairs.distances(points), penalty, dual)
         return Learned(*edges, np.array(history), solved and (settled or fixed))
 
     def _graph_step(
@@ -122,15 +127,6 @@ class Alternation:
             pairs.size, pairs.source, pairs.target, cost, penalty.barrier, dual
         )
         return penalty.gain * weights, dual, solved
-
-    def _certified_step(
-        self, points: np.ndarray, penalty: Penalty, dual: Any
-    ) -> tuple[np.ndarray, np.ndarray, bool]:
-        while True:
-            distances = self.distances if points is self.points else self.pairs.distances(points)
-            weights, dual, solved = self._graph_step(distances, penalty, dual)
-            if not self._widen(points, distances, penalty, dual):
-                return weights, dual, solved
 
     def _widen(
         self, points: np.ndarray, distances: np.ndarray, penalty: Penalty, dual: np.ndarray
@@ -164,7 +160,7 @@ def signal_step(edges: Edges, readings: np.ndarray, pull: np.ndarray, start: np.
     laplacian = laplacian_of(size, *edges)
     inverse_diagonal = (pull > 0) / (pull + laplacian.diagonal()[:, None] + (pull == 0))
     residual = pull * (readings - start) - laplacian @ start
-    goal = 1e-22 * np.einsum("nt,nt->t", readings, readings * (pull + (pull == 0))) + 1e-300
+    goal = 1e-18 * np.einsum("nt,nt->t", readings, readings * (pull + (pull == 0))) + 1e-300
     step = conjugate_gradients(lambda x: laplacian @ x + pull * x, residual, inverse_diagonal, goal)
     return start + step
 

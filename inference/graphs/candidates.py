@@ -80,16 +80,18 @@ class Candidates:
         found, step = [self._keys], max(1, BLOCK // size)
         for start in range(0, size, step):
             block = slice(start, start + step)
+            first = start if least > -np.inf else 0  # a threshold is symmetric, so half will do
             # With a node's own credit, this is reach_i + reach_j − ‖y_i − y_j‖².
-            scores = np.column_stack([points[block], np.ones(len(credit[block]))]) @ right.T
-            scores[self._barred[block].nonzero()] = -np.inf
+            scores = np.column_stack([points[block], np.ones(len(credit[block]))]) @ right[first:].T
+            scores[self._barred[block][:, first:].nonzero()] = -np.inf
             hits = scores > (least - credit[block])[:, None]
             crowded = np.flatnonzero(np.count_nonzero(hits, axis=1) > count)
             for row in crowded:
                 hits[row] = False
                 hits[row, np.argpartition(scores[row], -count)[-count:]] = True
             complete &= not len(crowded)
-            rows, columns = np.divmod(np.flatnonzero(hits) + start * size, size)
+            rows, columns = np.divmod(np.flatnonzero(hits), size - first)
+            rows, columns = rows + start, columns + first
             found.append(np.minimum(rows, columns) * size + np.maximum(rows, columns))
             self._require_room(sum(map(len, found)) // 3)
         keys = np.sort(np.concatenate(found))

@@ -58,7 +58,10 @@ def learn_smooth(
         edges = degree * size / 2
         slope, _ = _with_edges(lambda s: problem.first_step(at(s)), slope, edges, 0.01)
     # Smoothing and filling gaps draw neighbours together, which thins the graph.
-    slope, learned = _with_edges(lambda s: problem.solve(at(s)), slope, edges, 0.04)
+    if not problem.pairs.exhaustive:
+        slope, _ = _with_edges(lambda s: problem.solve(at(s), preview=True), slope, edges, 0.03)
+    tolerance = 0.04 if problem.pairs.exhaustive else 0.09
+    slope, learned = _with_edges(lambda s: problem.solve(at(s)), slope, edges, tolerance)
     return learned, at(slope)
 
 
@@ -77,6 +80,7 @@ def _with_edges(
 ) -> tuple[float, Learned]:
     """The slope that comes closest to a number of edges, which falls about as its square root."""
     dense, sparse, best = 0.0, np.inf, None
+    last: tuple[float, float] | None = None
     for attempt in range(20):
         learned = solve(slope)
         ratio = len(learned.weight) / edges
@@ -85,7 +89,10 @@ def _with_edges(
         if best[0] <= max(tolerance, 0.5 / edges):
             break
         dense, sparse = (slope, sparse) if ratio > 1 else (dense, slope)
-        slope *= ratio ** (2 + attempt if dense == 0 or sparse == np.inf else 2)
+        power = 2.0 + attempt
+        if last is not None and (ratio - last[1]) * (last[0] - slope) > 0:  # the secant, in logs
+            power = min(power, np.log(last[0] / slope) / np.log(ratio / last[1]))
+        last, slope = (slope, ratio), slope * ratio**power
         slope = np.clip(slope, best[1] / 1e6, best[1] * 1e6)
         if not dense < slope < sparse:
             slope = np.sqrt(dense) * np.sqrt(sparse)
