@@ -107,6 +107,7 @@ def coverage(graphs: int = 10, size: int = 14) -> None:
     noise = fit(graph_factor_analysis, template, draws=400, chains=2, progress=False)
     table("figure", "value")
     row(f"coverage of 90% intervals, {graphs} graphs of {size} nodes", f"{covered.mean():.1%}")
+    row("the same, on the true edges alone", f"{covered[truths > 0].mean():.1%}")
     row("true edges among pairs of probability over 0.9", f"{truths[chances > 0.9].mean():.1%}")
     row("true edges among pairs of probability under 0.1", f"{truths[chances < 0.1].mean():.1%}")
     row("highest edge probability on pure noise", noise.edges.probability.max())

@@ -96,15 +96,16 @@ def _unknown_graph(
     size, means = len(nodes), node_means(values)
     spread, (source, target) = spread_of(deviations_from(means, values)), np.divmod(keys, size)
 
-    def relative(name: str, given: Any) -> Any:
+    def relative(name: str, given: Any, prior: dist.Distribution) -> Any:
         """Latent sites are free of units, so that samplers start near the posterior."""
         if given is not None:
             return given / spread
-        value = numpyro.sample(f"relative_{name}", dist.HalfNormal(1.0, validate_args=False))
+        value = numpyro.sample(f"relative_{name}", prior)
         numpyro.deterministic(name, spread * value)
         return value
 
-    step, noise = relative("scale", scale), relative("noise_scale", noise_scale)
+    step = relative("scale", scale, dist.LogNormal(np.log(0.5), 0.75))
+    noise = relative("noise_scale", noise_scale, dist.HalfNormal(1.0, validate_args=False))
     weights = _strengths(len(keys), present) / step**2
     with numpyro.plate("pair", len(keys)):
         numpyro.deterministic("weights", weights / spread**2)

@@ -41,15 +41,15 @@ class GraphPosterior(Posterior):
     def edges(self) -> pd.DataFrame:
         """Every permitted pair, likeliest first, with its probability of being an edge.
 
-        `weight` is the posterior mean, and `low` and `high` bound the central 90% interval.
+        `weight` is the posterior median, and `low` and `high` bound the central 90% interval.
         """
         signals, chains = self.call.arguments["signals"], self.solution.chains
         assert chains is not None
         size = signals.shape[1]
         keys = permitted_keys(tuple(range(size)), self.call.model.keywords["allowed"], None)  # type: ignore[attr-defined]
         found = replay(self.call, {site: np.concatenate(x) for site, x in chains.draws.items()})
-        low, high = np.quantile(found["weights"], [0.05, 0.95], axis=0)
-        columns = {"probability": found["edge"].mean(0), "weight": found["weights"].mean(0)}
+        low, middle, high = np.quantile(found["weights"], [0.05, 0.5, 0.95], axis=0)
+        columns = {"probability": found["edge"].mean(0), "weight": middle}
         nodes = tuple(signals.columns or range(size))
         columns |= {"low": low, "high": high}
         return edge_table(nodes, *ends_of(keys, size), columns, "probability")
