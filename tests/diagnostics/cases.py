@@ -1,5 +1,7 @@
 """Models, data and chains with known answers, shared by the diagnostics' tests."""
 
+from importlib.metadata import version
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -11,6 +13,8 @@ from ppl_inference.results.sampled import Sampled
 from ppl_inference.results.solution import Chains
 
 NOISE, PRIOR = 0.5, 2.0
+# ArviZ 0.8 estimates mcse_sd by an older formula than 1.x, whose formula the summary uses.
+OTHER_FORMULA = ["mcse_sd"] if version("arviz-stats").startswith("0.") else []
 
 
 def line(X, y=None):

@@ -7,9 +7,17 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import xarray as xr
-from diagnostics.cases import PRIOR, from_draws, line, line_answer, line_data, line_draws
 from scipy import stats
 
+from diagnostics.cases import (
+    OTHER_FORMULA,
+    PRIOR,
+    from_draws,
+    line,
+    line_answer,
+    line_data,
+    line_draws,
+)
 from ppl_inference import compare, exact
 from ppl_inference.diagnostics import datatree
 from ppl_models import linear_regression
@@ -42,7 +50,8 @@ def test_the_summary_of_draws_is_that_of_arviz():
     tree = post.to_arviz(prior=False, predictive=False, log_likelihood=False)
     ours, theirs = post.summary(), arviz_stats.summary(tree, round_to="none")
     assert list(ours.columns) == list(theirs.columns)
-    np.testing.assert_allclose(ours, theirs.loc[ours.index].astype(float), rtol=1e-8)
+    ours = ours.drop(columns=OTHER_FORMULA)
+    np.testing.assert_allclose(ours, theirs.loc[ours.index, ours.columns].astype(float), rtol=1e-8)
     with pytest.raises(ValueError, match="choose one or more of"):
         post.summary(sites="v")
 

@@ -1,10 +1,10 @@
 import numpy as np
 from arviz_base import from_dict
 from arviz_stats import summary
-from diagnostics.cases import autoregressive
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from diagnostics.cases import OTHER_FORMULA, autoregressive
 from ppl_inference.diagnostics.convergence import by_parameter, diagnose
 
 
@@ -16,4 +16,13 @@ def test_diagnostics_are_those_of_arviz(chains, draws, rho, seed):
     x[:, 1::2, 2] = x[:, :-1:2, 2]  # ties, as after rejected proposals
     theirs = summary(from_dict({"posterior": {"x": x}}), kind="diagnostics", round_to="none")
     for name, values in diagnose(by_parameter(x)).items():
-        np.testing.assert_allclose(values, theirs[name], rtol=1e-8, err_msg=name)
+        if name not in OTHER_FORMULA:
+            np.testing.assert_allclose(values, theirs[name], rtol=1e-8, err_msg=name)
+
+
+def test_standard_errors_are_the_spread_over_repeated_runs():
+    x = autoregressive(np.random.default_rng(0), 600, rho=0.5, shape=(4, 400))
+    x = by_parameter(x + 0.2 * x**2)
+    found = diagnose(x)
+    np.testing.assert_allclose(found["mcse_mean"].mean(), x.mean((1, 2)).std(), rtol=0.1)
+    np.testing.assert_allclose(found["mcse_sd"].mean(), x.std((1, 2)).std(), rtol=0.1)
