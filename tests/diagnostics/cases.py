@@ -13,8 +13,8 @@ from ppl_inference.results.sampled import Sampled
 from ppl_inference.results.solution import Chains
 
 NOISE, PRIOR = 0.5, 2.0
-# ArviZ 0.8 estimates mcse_sd by an older formula than 1.x, whose formula the summary uses.
-OTHER_FORMULA = ["mcse_sd"] if version("arviz-stats").startswith("0.") else []
+# ArviZ 0.8 has older formulas for these than 1.x, which the summary follows.
+OTHER_FORMULA = ["sd", "mcse_sd"] if version("arviz-stats").startswith("0.") else []
 
 
 def line(X, y=None):

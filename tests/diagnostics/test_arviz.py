@@ -50,6 +50,7 @@ def test_the_summary_of_draws_is_that_of_arviz():
     tree = post.to_arviz(prior=False, predictive=False, log_likelihood=False)
     ours, theirs = post.summary(), arviz_stats.summary(tree, round_to="none")
     assert list(ours.columns) == list(theirs.columns)
+    np.testing.assert_allclose(ours["sd"][:3], tree.posterior["w"].std(["chain", "draw"], ddof=1))
     ours = ours.drop(columns=OTHER_FORMULA)
     np.testing.assert_allclose(ours, theirs.loc[ours.index, ours.columns].astype(float), rtol=1e-8)
     with pytest.raises(ValueError, match="choose one or more of"):
