@@ -16,6 +16,7 @@ from .graph_normal import GraphNormal
 from .signals import (
     Nodes,
     deviations_from,
+    ends_of,
     extremes,
     node_means,
     permitted_keys,
@@ -94,7 +95,7 @@ def _unknown_graph(
 ) -> None:
     require_variation(len(values), *extremes(values), nodes)
     size, means = len(nodes), node_means(values)
-    spread, (source, target) = spread_of(deviations_from(means, values)), np.divmod(keys, size)
+    spread, (source, target) = spread_of(deviations_from(means, values)), ends_of(keys, size)
 
     def relative(name: str, given: Any, prior: dist.Distribution) -> Any:
         """Latent sites are free of units, so that samplers start near the posterior."""

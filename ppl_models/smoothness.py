@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 
 from .signals import (
     deviations_from,
+    ends_of,
     extremes,
     node_means,
     permitted_keys,
@@ -132,7 +133,7 @@ def steepness(nearest: np.ndarray, degree: float, barrier: bool) -> float:
 def _read(signals: Any, allowed: Any, forbidden: Any) -> tuple[np.ndarray, ...]:
     values, nodes = read_rows(signals)
     require_variation(len(values), *extremes(values), nodes)
-    pairs = np.divmod(permitted_keys(nodes, allowed, forbidden), len(nodes))
+    pairs = ends_of(permitted_keys(nodes, allowed, forbidden), len(nodes))
     means = node_means(values)
     return values, means, deviations_from(means, values), *pairs
 
