@@ -19,6 +19,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 import ppl_inference as ppl
 from ppl_inference.backends.nuts import Sampler
 from ppl_inference.diagnostics.verdict import judge
+from ppl_inference.reading.batches import Batches
 from ppl_inference.reading.call import prepare
 from ppl_inference.results.sampled import Sampled
 from ppl_inference.results.solution import Chains
@@ -42,7 +43,7 @@ def exact_draws(X, y, seed=1):
 
 def as_sampled(X, y, draws):
     call = prepare(regression, (X, y), {})
-    return ppl.Posterior(Sampled(call, Chains(draws)), call, "nuts")
+    return ppl.Posterior(Sampled(call, Chains(draws)), Batches(call), "nuts")
 
 
 def verdict():

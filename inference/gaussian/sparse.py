@@ -10,6 +10,8 @@ from scipy import sparse
 from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
+from ppl_models.graph import sparse_factor
+
 from .base import CHUNK, Gaussian, SingularError, to_dense
 
 SOLVE_LIMIT = 10**11  # entries of the factor, times the number of variances asked for
@@ -168,9 +170,8 @@ def _takahashi(lower: Any, pivots: np.ndarray) -> np.ndarray:
 
 
 def _factor(matrix: Any, coordinates: np.ndarray, size: int) -> Any:
-    options = {"SymmetricMode": True}
     try:
-        return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
+        return sparse_factor(matrix)
     except RuntimeError:  # exactly singular; a shifted copy shows where, for the error message
         shifted = splu((matrix + sparse.diags_array(1e-9 * matrix.diagonal())).tocsc())
         direction = np.zeros(size)

@@ -164,10 +164,10 @@ class Batches:
 
     def _sets(self, call: Call, key: Key, sites: list[str]) -> bool:
         value = call.arguments[key].value
-        if any(np.array_equal(call.observed[s], value, equal_nan=True) for s in sites):
-            return True
-        if np.result_type(value).kind != "f":
-            return False
+        codes = isinstance(value, np.ndarray) and value.dtype.kind != "f"
+        equal = any(np.array_equal(call.observed[s], value, equal_nan=True) for s in sites)
+        if codes or (equal and np.size(value) > 2):  # one number may be equal by chance
+            return equal
         try:
             other = call.with_values({key: _disturbed(value)}).observed
         except Exception:  # a parameter with a range of its own

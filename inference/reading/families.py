@@ -181,7 +181,7 @@ def _car(fn: dist.CAR, value: Any) -> Rows:
     """xᵀ(D − αW)x = |α| Σ w_ij (x_i − sign(α) x_j)² + (1 − |α|) Σ d_i x_i², for a fixed W."""
     size, gap = fn.event_shape[0], value - fn.loc
     matrix = fn.adj_matrix if sparse.issparse(fn.adj_matrix) else fn.adj_matrix.reshape(size, size)
-    edges = sparse.coo_array(sparse.triu(matrix), dtype=np.float64)
+    edges = sparse.triu(sparse.coo_array(matrix, dtype=np.float64))
     weight = edges.data / np.where(edges.row == edges.col, 2, 1)
     degree = np.asarray(matrix.sum(-1), np.float64).ravel()
     alpha, precision = (jnp.expand_dims(x, -1) for x in (fn.correlation, fn.conditional_precision))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -171,7 +171,7 @@ class Conjugate:
             with np.errstate(divide="ignore"):
                 return self.mean(site) / np.sqrt(np.maximum(dof, 0)).reshape(self.noise.shape)
         form = self._form(site)
-        return self._drawn.std(site) if form is None else self.solved.std(*self.spread(form))
+        return self._drawn.std(site) if form is None else self.solved.std(*self._spread_of(site))
 
     def marginal(self, site: str) -> Any | None:
         from scipy import stats
@@ -184,7 +184,7 @@ class Conjugate:
         form = self._form(site)
         if form is None:
             return None
-        scale2, group = self.spread(form)
+        scale2, group = self._spread_of(site)
         # A constant gets the least positive scale, which SciPy accepts.
         mean, scale = self.mean(site), np.maximum(np.sqrt(scale2), np.finfo(float).tiny)
         return (
@@ -296,6 +296,10 @@ class Conjugate:
             self.call, self.shapes, lambda t: [t[n]["value"] for n in names]
         )
         return dict(zip(names, self.forms_of(program, shapes), strict=True))
+
+    @cached_property
+    def _spread_of(self) -> Callable[[str], tuple[np.ndarray, np.ndarray]]:
+        return cache(lambda site: self.spread(self._form(site)))
 
     def _form(self, site: str) -> Form | None:
         if site in self.shapes and self.call.sites[site].coordinates is None:

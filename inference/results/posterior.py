@@ -43,13 +43,9 @@ class Posterior:
     structure: Structure | None = None
     _has_rows: bool = True
 
-    def __post_init__(self) -> None:
-        if isinstance(self._batches, Call):
-            object.__setattr__(self, "_batches", Batches(self._batches))
-
     def __reduce__(self) -> tuple:
         parts = (self.solution, self._batches, self.method, self.structure, self._has_rows)
-        return restore, (FORMAT, *parts)
+        return restore, (FORMAT, type(self), *parts)
 
     @cached_property
     def mean(self) -> Mapping[str, np.ndarray]:
@@ -233,11 +229,11 @@ class Posterior:
         return self.solution
 
 
-def restore(version: int, *parts: Any) -> Posterior:
+def restore(version: int, kind: type[Posterior], *parts: Any) -> Posterior:
     """What a pickle calls. Its name and place are part of the stored format."""
     if version > FORMAT:
         raise ValueError(
             f"this posterior was stored in format {version} by a later release; upgrade "
             "numpyro-exact."
         )
-    return Posterior(*parts)
+    return kind(*parts)

@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 from scipy import signal
 
+from ppl_inference.reading.batches import Batches
 from ppl_inference.reading.call import prepare
 from ppl_inference.results.posterior import Posterior
 from ppl_inference.results.sampled import Sampled
@@ -44,7 +45,7 @@ def line_draws(X, y, shape=(4, 1000), seed=0):
 def from_draws(model, args, draws, stats=None):
     """A sampled posterior that holds the given draws."""
     call = prepare(model, args, {})
-    return Posterior(Sampled(call, Chains(draws, stats or {})), call, "nuts")
+    return Posterior(Sampled(call, Chains(draws, stats or {})), Batches(call), "nuts")
 
 
 def autoregressive(rng, size, rho=0.3, shape=(4, 1000)):

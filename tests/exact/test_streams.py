@@ -155,7 +155,7 @@ def test_format_one_still_opens():
         sampled.predict(design).mean["y"], wanted.predict().mean["y"], atol=0.4
     )
     with pytest.raises(ValueError, match="format 2 by a later release"):
-        restore(2)
+        restore(2, type(wanted))
 
 
 def test_what_needs_the_rows_says_so_or_takes_them_again():
@@ -287,6 +287,13 @@ def test_no_second_observed_site_is_dropped_from_an_update():
     assert post.mean["level"] == pytest.approx(15.5 / 7)
     with pytest.raises(ValueError, match="'anchor' was counted with the prior"):
         post.update([4.0], 5, 2.0)
+
+
+def test_a_setting_that_equals_the_observation_still_carries_over():
+    def model(y, noise=1.0):
+        sample("y", dist.Normal(sample("level", dist.Normal()), noise), obs=y)
+
+    assert exact(model, 2.0, noise=2.0).update(3.0).std["level"] ** -2 == pytest.approx(1.5)
 
 
 def test_omitted_row_noise_is_asked_for():
