@@ -44,7 +44,8 @@ def learn_factors(
     size, unit, rest = len(data.means), data.spread, Nuisance(data)
     wanted = None if degree is None else round(degree * size / 2)
     most = max(1500, 6 * size, 2 * (wanted or 0))
-    solver = _on_a_tree(rest, *ends_of(keys, size), noise_scale)
+    source, target = ends_of(keys, size)
+    solver = _on_a_tree(rest, source, target, noise_scale)
     ridge = RIDGE
     for attempt in range(12):
         if scale is None:
