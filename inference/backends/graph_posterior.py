@@ -12,11 +12,11 @@ from ppl_models import graph_factor_analysis
 from ppl_models.graph import laplacian_of
 from ppl_models.signals import ends_of, permitted_keys, read_rows, require_variation
 
-from ..graphs.partitions import is_lazy
 from ..graphs.screening import warn_of_odd_nodes
 from ..graphs.summary import summarize
 from ..reading.batches import Batches
 from ..reading.call import float64, prepare
+from ..reading.partitions import is_lazy
 from ..results.graph_fit import edge_table
 from ..results.posterior import Posterior
 from ..results.replay import replay
@@ -33,9 +33,6 @@ WARMUP = 400
 
 class GraphPosterior(Posterior):
     """A `Posterior` whose sites `weights` and `edge` can be read as a table of pairs."""
-
-    def __reduce__(self) -> tuple:
-        return GraphPosterior, (self.solution, self._batches, self.method)
 
     @property
     def edges(self) -> pd.DataFrame:

@@ -16,11 +16,12 @@ from ppl_models.signals import Nodes, permitted_keys, read_rows, require_positiv
 from ppl_models.smoothness import check_settings
 
 from ..graphs.alternation import smoothed
-from ..graphs.partitions import is_lazy, map_rows, summarize_partitions
+from ..graphs.partitions import map_rows, summarize_partitions
 from ..graphs.screening import looks_like_noise, warn_of_odd_nodes
 from ..graphs.selection import learn_factors, no_factors
 from ..graphs.sparsity import learn_smooth
 from ..graphs.summary import Centred, summarize
+from ..reading.partitions import is_lazy
 from ..results.graph_fit import GraphFit, Origin
 
 MAX_NODES = {smooth_signals: 200_000, log_degree: 200_000, graph_factor_analysis: 500}

@@ -9,14 +9,10 @@ import numpy as np
 
 from ppl_models.signals import read_rows
 
+from ..reading.partitions import in_a_tree
 from .summary import Summary, merge, summarize
 
-FAN_IN = 8
 MAX_KEPT = 100_000_000  # entries in the rows with gaps, which cannot be reduced
-
-
-def is_lazy(signals: Any) -> bool:
-    return hasattr(signals, "__dask_graph__")
 
 
 def summarize_partitions(signals: Any) -> Summary:
@@ -25,9 +21,7 @@ def summarize_partitions(signals: Any) -> Summary:
 
     blocks = signals.to_delayed() if _is_frame(signals) else _by_rows(signals).to_delayed().ravel()
     parts = [delayed(_summarize)(block, index) for index, block in enumerate(blocks)]
-    while len(parts) > 1:
-        parts = [delayed(_merge)(parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)]
-    return parts[0].compute()
+    return in_a_tree(parts, _merge)
 
 
 def map_rows(signals: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:

@@ -89,13 +89,16 @@ class Partitions:
 
     def reduce(self, function: Callable[..., Any], merge: Callable[[Any, Any], Any]) -> Any:
         """The results of `function` that are not None, merged in a tree."""
-        import dask
+        return in_a_tree(self.map(function), partial(_merged, merge))
 
-        level = self.map(function)
-        while len(level) > 1:
-            groups = range(0, len(level), _FAN_IN)
-            level = [dask.delayed(_merged)(merge, *level[s : s + _FAN_IN]) for s in groups]
-        return level[0].compute(optimize_graph=False)
+
+def in_a_tree(parts: list[Any], merge: Callable[[list[Any]], Any]) -> Any:
+    """Compute delayed parts, merging a few at a time so that they never all exist at once."""
+    import dask
+
+    while len(parts) > 1:
+        parts = [dask.delayed(merge)(parts[s : s + _FAN_IN]) for s in range(0, len(parts), _FAN_IN)]
+    return parts[0].compute(optimize_graph=False)
 
 
 def _first_rows(value: Any, rows: int) -> Any:
@@ -121,6 +124,6 @@ def _on_partition(
         raise ValueError(f"in partition {number}, {error}") from error
 
 
-def _merged(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
+def _merged(merge: Callable[[Any, Any], Any], results: list[Any]) -> Any:
     present = [result for result in results if result is not None]
     return reduce(merge, present) if present else None

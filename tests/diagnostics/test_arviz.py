@@ -7,8 +7,6 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy import stats
-
 from diagnostics.cases import (
     OTHER_FORMULA,
     PRIOR,
@@ -18,6 +16,8 @@ from diagnostics.cases import (
     line_data,
     line_draws,
 )
+from scipy import stats
+
 from ppl_inference import compare, exact
 from ppl_inference.diagnostics import datatree
 from ppl_models import linear_regression

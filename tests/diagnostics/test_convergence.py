@@ -1,10 +1,10 @@
 import numpy as np
 from arviz_base import from_dict
 from arviz_stats import summary
+from diagnostics.cases import OTHER_FORMULA, autoregressive
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diagnostics.cases import OTHER_FORMULA, autoregressive
 from ppl_inference.diagnostics.convergence import by_parameter, diagnose
 
 
