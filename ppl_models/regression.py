@@ -189,7 +189,7 @@ def _moments(data: Any) -> tuple[Any, Any, int]:
         mean, sd = jnp.nanmean(head, 0), jnp.nanstd(head, 0)
         return mean, jnp.where(sd > 0, sd, jnp.where(mean != 0, abs(mean), 1.0)), head.shape[0]
     with np.errstate(all="ignore"):
-        mean = np.ones(head.shape[0]) @ head / count
+        mean = head.sum(0) / count
         if sparse.issparse(head):
             square = head.multiply(head).sum(0) / count
         else:

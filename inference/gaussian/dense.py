@@ -22,11 +22,17 @@ def triangularize(rows: Any) -> np.ndarray:
     return shortened(rows, 1)
 
 
-def compress(chunk: Chunk, rows: int, columns: int, targets: int = 1) -> np.ndarray:
+def compress(
+    chunk: Chunk,
+    rows: int,
+    columns: int,
+    targets: int = 1,
+    gram: Callable[[], np.ndarray] | None = None,
+) -> np.ndarray:
     """Triangularize rows that are made a slice at a time, so that they never exist whole.
 
     The last `targets` columns are separate right-hand sides. The last row of the result holds
-    the norm of each one's least-squares residual.
+    the norm of each one's least-squares residual. `gram` is a faster way to the rows' Gram matrix.
     """
     step = max(2**17 // columns, 2 * columns)
 
@@ -35,7 +41,7 @@ def compress(chunk: Chunk, rows: int, columns: int, targets: int = 1) -> np.ndar
 
     size = columns - targets
     if size and rows > 4 * columns and rows * columns**2 > 10**6:
-        factor = _by_centred_gram(chunks, chunk(slice(0, min(rows, 64))), size)
+        factor = _by_centred_gram(chunks, chunk(slice(0, min(rows, 64))), size, gram)
         if factor is not None:
             return factor
     return householder(chunks(), columns, targets)
@@ -54,7 +60,7 @@ def householder(chunks: Any, columns: int, targets: int) -> np.ndarray:
 
 
 def _by_centred_gram(
-    chunks: Callable[[], Iterator[np.ndarray]], head: np.ndarray, size: int
+    chunks: Callable[[], Iterator[np.ndarray]], head: np.ndarray, size: int, gram: Any
 ) -> np.ndarray | None:
     """Columns far from zero are nearly parallel, so take the steadiest out of the rest."""
     with np.errstate(all="ignore"):
@@ -62,7 +68,7 @@ def _by_centred_gram(
         steadiness = np.nan_to_num(mean[:size] ** 2 / head[:, :size].var(0), posinf=1e30)
         pivot = int(steadiness.argmax())
         if steadiness[np.arange(size) != pivot].sum() < 1e3:
-            return _by_gram(chunks, size)
+            return _by_gram(chunks, size, gram)
         shift = np.where(np.arange(len(mean)) == pivot, 0.0, mean / mean[pivot])
 
     def centred() -> Iterator[np.ndarray]:
@@ -77,12 +83,12 @@ def _by_centred_gram(
     return factor
 
 
-def _by_gram(chunks: Callable[[], Iterator[np.ndarray]], size: int) -> np.ndarray | None:
+def _by_gram(
+    chunks: Callable[[], Iterator[np.ndarray]], size: int, whole: Any = None
+) -> np.ndarray | None:
     """The same factor at the cost of XᵀX, or None where squaring would lose digits."""
     with np.errstate(all="ignore"):
-        gram: Any = 0.0
-        for rows in chunks():
-            gram += rows.T @ rows
+        gram: Any = whole() if whole else sum(rows.T @ rows for rows in chunks())
         norms = np.sqrt(np.diag(gram))
         if not np.all((norms < 1e140) & ((norms > 1e-140) | (np.arange(len(norms)) >= size))):
             return None

@@ -105,7 +105,9 @@ class Alternation:
             points = points if fixed else signal_step(edges, self.points, pull, points)
             distances = self.distances if fixed else pairs.distances(points)
             shift = points - self.points
-            roughness = (edges[2] * distances[active]).sum() + (pull * shift * shift).sum()
+            roughness = (edges[2] * distances[active]).sum() + np.einsum(
+                "nt,nt,nt->", pull, shift, shift
+            )
             history.append(penalty.objective(roughness, edges[2], node_sums(pairs.size, *edges)))
             if settled or fixed:
                 break

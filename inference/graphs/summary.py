@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,10 +19,13 @@ class Centred:
 
     count: int  # of the original rows
     means: np.ndarray
-    spread: float
     rows: np.ndarray  # with a first guess in each gap
     missing: np.ndarray  # of the same shape
     constant: np.ndarray  # what the same reduction makes of a column of ones
+
+    @cached_property
+    def spread(self) -> float:
+        return spread_of(self.rows, self.count)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Summary:
         rows = np.vstack([self.scatter, deviations_from(means, stacked) * np.sqrt(counts)[:, None]])
         missing = np.vstack([np.zeros(self.scatter.shape, bool), np.isnan(stacked)])
         constant = np.r_[np.zeros(len(self.scatter)), np.sqrt(counts)]
-        return Centred(self.count, means, spread_of(rows, self.count), rows, missing, constant)
+        return Centred(self.count, means, rows, missing, constant)
 
 
 def summarize(values: np.ndarray, nodes: Nodes) -> Summary:

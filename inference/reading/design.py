@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import log, pi, prod
 from typing import Any, NamedTuple
 
@@ -142,6 +142,29 @@ class Design:
                 out += to_dense(values @ where) * column
         return out
 
+    def gram(self, weight: float) -> np.ndarray:
+        """DᵀD times weight², straight from the user's matrix. It needs `has_lead`."""
+        lead = next(t for t in self.form.terms if (t.keys == self.keys[0]).any())
+        matrix, size = lead[0], self.form.size
+        rest = Design(
+            Form(self.form.shape, tuple(t for t in self.form.terms if t is not lead)),
+            self.keys[matrix.shape[1] :],
+        )
+        across = corner = np.zeros(())
+        for start in range(0, size, 4096):
+            others = rest.dense(part := slice(start, min(start + 4096, size)))
+            across, corner = across + others.T @ matrix[part], corner + others.T @ others
+        return weight**2 * np.block([[matrix.T @ matrix, across.T], [across, corner]])
+
+    @property
+    def has_lead(self) -> bool:
+        """Whether the first columns are one contiguous matrix and nothing else."""
+        matrix, where = self._terms[0]
+        if not (isinstance(where, slice) and where.start == 0 and matrix.flags.forc):
+            return False
+        early = sum((term.keys <= self.keys[where.stop - 1]).any() for term in self.form.terms)
+        return early == 1 and len(self.form.terms) > 1
+
     def rows(self, rows: slice | np.ndarray) -> Any:
         """These rows, dense or sparse as suits them."""
         return self.dense(rows) if self.density > 0.25 else self.sparse[rows]
@@ -247,7 +270,10 @@ def _piece(form: Form, weights: np.ndarray, group: np.ndarray, keys: np.ndarray 
             f"{DENSE_LIMIT:,} for the smaller of the two. Use fewer columns or a sparse matrix."
         )
     if size > 2 * width and not group.ndim and design.density >= 0.25:
-        return Piece(compress(chunk, size, width), design.keys, group)
+        gram = (
+            partial(design.gram, float(weights)) if not weights.ndim and design.has_lead else None
+        )
+        return Piece(compress(chunk, size, width, gram=gram), design.keys, group)
     piece = Piece(chunk(slice(0, size)), design.keys, group)
     return piece.shortened(0.25) if size > 2 * width and size * width > 1e4 else piece
 

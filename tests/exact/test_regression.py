@@ -225,6 +225,20 @@ def test_a_triangular_factor_has_the_gram_matrix_of_its_rows(rows, columns, spre
     assert abs((factor.T @ factor - matrix.T @ matrix) / np.outer(norms, norms)).max() < 1e-13
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_one_tall_matrix_may_multiply_two_sites(order):
+    design, y = rng.normal(size=(9000, 8)), rng.normal(size=9000)
+
+    def model(X):
+        sites = {name: sample(name, dist.Normal().expand([8])) for name in order}
+        sample("y", dist.Normal(X @ sites["a"] + X**2 @ sites["b"], 2.0), obs=y)
+
+    joined = np.hstack([design, design**2]) / 2
+    wanted = np.linalg.solve(joined.T @ joined + np.eye(16), joined.T @ y / 2)
+    post = exact(model, design)
+    np.testing.assert_allclose(np.append(post.mean["a"], post.mean["b"]), wanted, rtol=1e-9)
+
+
 def test_a_predictor_far_from_the_origin():
     design = np.column_stack([np.ones(6), 1.7e9 + 3600 * np.arange(6)])
     y = [4.1, 4.9, 6.2, 6.8, 8.1, 9.0]
