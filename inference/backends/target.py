@@ -86,10 +86,8 @@ class Target:
     def _integrate(
         self, phi: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, dict]:
-        step = max(
-            _ENTRIES // self.collapsed.engine.width,
-            4 if self.collapsed.engine.width < _ENTRIES else 1,
-        )
+        width = self.collapsed.engine.width
+        step = max(_ENTRIES // width, 16) if width < _ENTRIES else 1
         logs, blocks = [], []
         with np.errstate(all="ignore"):
             for start in range(0, len(phi), step):

@@ -22,6 +22,7 @@ _SMALL = 8  # coordinates that are left to the dense factorisation in any case
 class _Level(NamedTuple):
     chosen: np.ndarray  # positions among the coordinates still there
     rest: np.ndarray
+    back: np.ndarray  # from the chosen and then the rest, to their first order
     classes: sparse.csr_array  # from values to the distinct entries, up to a factor
     pivots: tuple[np.ndarray, np.ndarray]  # class and factor, for each chosen coordinate
     ratios: np.ndarray  # (2, kinds): the classes of an entry and of its pivot
@@ -89,6 +90,7 @@ class Elimination:
         level = _Level(
             chosen=np.flatnonzero(chosen),
             rest=np.flatnonzero(~chosen),
+            back=np.where(chosen, place, count + place),
             classes=classes,
             pivots=(pivot_kind, pivot_factor),
             ratios=np.array(np.divmod(ratios, n)),
@@ -138,9 +140,7 @@ class Elimination:
         found = on.solve(lower.mT, half, lower=False).transpose(1, 0, 2)
         for level, factor, own in reversed(steps):
             own = own - on.product(level.gathering, factor * found[level.other])
-            found = xp.concatenate([own, found])[
-                np.argsort(np.concatenate([level.chosen, level.rest]))
-            ]
+            found = xp.concatenate([own, found])[level.back]
         lanes = right.shape[-1]
         return log_det, found[..., :lanes], found[..., lanes:], least
 
