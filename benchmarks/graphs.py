@@ -1,8 +1,6 @@
 """Accuracy, calibration, speed and memory of graph learning.
 
     python benchmarks/graphs.py [SECTION ...]
-
-The `log_degree` section needs `pip install graph-structure-learning`.
 """
 
 import json
