@@ -1,6 +1,6 @@
 """Accuracy, calibration, speed and memory of graph learning.
 
-    python benchmarks/graphs.py [SECTION ...]
+python benchmarks/graphs.py [SECTION ...]
 """
 
 import json

@@ -173,7 +173,7 @@ def metropolis(log_ratios: np.ndarray, chains: int, rng: np.random.Generator) ->
     starts = rng.choice(len(log_ratios), chains, p=np.exp(log_ratios - logsumexp(log_ratios)))
     bars = (log_ratios + rng.exponential(size=len(log_ratios))).tolist()
     ratios, held = log_ratios.tolist(), np.arange(len(log_ratios)).reshape(chains, -1)
-    for chain, current in zip(held, starts, strict=True):
+    for chain, current in zip(held, starts.tolist(), strict=True):
         for step, proposed in enumerate(chain.tolist()):
             if bars[proposed] > ratios[current]:
                 current = proposed

@@ -168,7 +168,7 @@ class ByCholesky(Engine):
         weights = summing(entry, pair, gram.data[lower], (len(keys), self._pairs.shape[1]))
         sizes = [int(np.prod(shape)) for shape in shapes]
         self.plan = Elimination(
-            *np.divmod(keys, count), weights, np.repeat(sizes, sizes)[self._order[:, 0]]
+            keys // count, keys % count, weights, np.repeat(sizes, sizes)[self._order[:, 0]]
         )
         self.width = max(self.plan.widest, system.matrix.shape[0], size)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -299,7 +299,7 @@ class Conjugate:
 
     @cached_property
     def _spread_of(self) -> Callable[[str], tuple[np.ndarray, np.ndarray]]:
-        return cache(lambda site: self.spread(self._form(site)))
+        return cache(lambda site: self.spread(cast("Form", self._form(site))))
 
     def _form(self, site: str) -> Form | None:
         if site in self.shapes and self.call.sites[site].coordinates is None:
