@@ -24,10 +24,10 @@ from ..reading.linear import Stack
 from ..reading.program import Program
 from ..reading.structure import coordinate_name, improper, read_values
 from .prediction import Prediction
+from .replay import require_room
 from .solution import Chains, LeaveOneOut
 
 MONTE_CARLO_DRAWS = 20_000  # for deterministic sites that are not linear in the Gaussian ones
-MAX_VALUES = 250_000_000  # in a covariance matrix or an array of draws: 2 GB
 
 
 class NoisePrior(NamedTuple):
@@ -219,7 +219,9 @@ class Conjugate:
     def cov(self, sites: Sequence[str], entries: np.ndarray | None = None) -> np.ndarray:
         sizes = [prod(self.call.sites[site].shape) for site in sites]
         chosen = np.arange(sum(sizes)) if entries is None else np.asarray(entries)
-        _require_room(len(chosen) ** 2, "Use .std, or the covariance of some entries of .sample().")
+        require_room(
+            len(chosen), len(chosen), "Use .std, or the covariance of some entries of .sample()."
+        )
         noise = self.noise.name if self.noise else None
         if any(site != noise and self._form(site) is None for site in sites):
             return self._drawn.cov(sites, entries)
@@ -240,7 +242,7 @@ class Conjugate:
         return found
 
     def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
-        _require_room(n * self.size, "Ask for fewer draws.")
+        require_room(n, self.size, "Ask for fewer draws.")
         rng, solved, found = np.random.default_rng(seed), self.solved, {}
         draws = self.gaussian.noise(rng, n)
         if self.noise:
@@ -314,8 +316,3 @@ def _free(zero_sum: np.ndarray) -> np.ndarray:
     groups, first = np.unique(zero_sum, return_index=True)
     free[first[groups >= 0]] = 0
     return free
-
-
-def _require_room(values: int, remedy: str) -> None:
-    if values > MAX_VALUES:
-        raise ValueError(f"{values:,} values are past the limit of {MAX_VALUES:,} (2 GB). {remedy}")

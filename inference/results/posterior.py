@@ -155,14 +155,6 @@ class Posterior:
     # The rest serves the diagnostics, and is not public.
 
     @property
-    def dims(self) -> dict[str, list[str]]:
-        return self._batches.first.dims
-
-    @property
-    def coords(self) -> dict[str, Any]:
-        return self._batches.first.coords
-
-    @property
     def call(self) -> Call:
         """The model on the fitted rows."""
         if not self._has_rows:
