@@ -20,7 +20,7 @@ import ppl_inference as ppl
 from ppl_inference.backends.nuts import Sampler
 from ppl_inference.diagnostics.verdict import judge
 from ppl_inference.reading.batches import Batches
-from ppl_inference.reading.call import prepare
+from ppl_inference.reading.prepare import prepare
 from ppl_inference.results.sampled import Sampled
 from ppl_inference.results.solution import Chains
 from ppl_models import linear_regression, smooth_signals

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from ..reading.batches import Batches
-from ..reading.call import prepare
 from ..reading.linear import Stack
 from ..reading.partitions import Partitions
+from ..reading.prepare import prepare
 from ..reading.structure import Reading, coordinate_name, read
 from ..results.conjugate import Conjugate
 from ..results.posterior import Posterior

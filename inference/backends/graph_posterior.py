@@ -15,8 +15,9 @@ from ppl_models.signals import ends_of, permitted_keys, read_rows, require_varia
 from ..graphs.screening import warn_of_odd_nodes
 from ..graphs.summary import summarize
 from ..reading.batches import Batches
-from ..reading.call import float64, prepare
+from ..reading.call import float64
 from ..reading.partitions import is_lazy
+from ..reading.prepare import prepare
 from ..results.graph_fit import edge_table
 from ..results.posterior import Posterior
 from ..results.replay import replay

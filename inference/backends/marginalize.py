@@ -14,8 +14,8 @@ import numpyro
 
 from ..gaussian.arrays import JAX
 from ..gaussian.marginal import TAIL_LIMIT
-from ..reading.call import prepare
 from ..reading.collapsed import Collapsed, Sites
+from ..reading.prepare import prepare
 from ..reading.structure import read
 from ..results.replay import replay
 from .target import Target

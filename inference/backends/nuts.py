@@ -22,7 +22,8 @@ from tqdm.auto import tqdm
 
 from ..diagnostics.convergence import by_parameter, r_hat
 from ..reading.batches import Batches
-from ..reading.call import float64, prepare
+from ..reading.call import float64
+from ..reading.prepare import prepare
 from ..reading.program import evaluate
 from ..results.compiled import compile_with_data
 from ..results.posterior import Posterior

@@ -28,7 +28,8 @@ from ppl_models.signals import MAX_PAIRS, ends_of, permitted_keys
 
 from ..backends.nuts import Sampler
 from ..graphs.alternation import Penalty
-from ..reading.call import float64, prepare
+from ..reading.call import float64
+from ..reading.prepare import prepare
 from ..results.compiled import compile_with_data
 from ..results.graph_fit import GraphFit
 from ..results.replay import Draws, simulate

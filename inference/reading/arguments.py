@@ -92,6 +92,21 @@ def by_name(
     return flat
 
 
+def assembled(
+    names: tuple[str, ...], positional: int, arguments: Mapping[Key, Argument]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The model's positional and keyword arguments: the way back from `by_name`."""
+    named: dict[str, Any] = {}
+    for key, argument in arguments.items():
+        value = argument.for_model()
+        if isinstance(key, str):
+            named[key] = value
+        else:
+            named.setdefault(key[0], {})[key[1]] = value
+    order = [*names, *(f"argument {i}" for i in range(len(names), positional))]
+    return [named.pop(name) for name in order[:positional]], named
+
+
 def clean(key: Key, value: Any, *, keep_frames: bool = False, guard: bool = True) -> Argument:
     """A private float64, int64 or boolean form of array-like data; anything else as it is.
 

@@ -18,11 +18,13 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from scipy import sparse
 
-from ppl_models import linear_regression
-from ppl_models.frames import is_frame
-
 from ..errors import NotConjugateError
-from .arguments import Argument, Key, by_name, clean, label, positional_names, require_aligned
+from .arguments import (
+    Argument,
+    Key,
+    assembled,
+    label,
+)
 from .families import coordinate_shape
 from .missing import MaskMissing, unwrap
 from .program import evaluate, user_line
@@ -62,16 +64,8 @@ class Call:
             return self._unmasked()
 
     def _unmasked(self) -> Any:
-        named: dict[str, Any] = {}
-        for key, argument in self.arguments.items():
-            value = argument.for_model()
-            if isinstance(key, str):
-                named[key] = value
-            else:
-                named.setdefault(key[0], {})[key[1]] = value
-        order = [*self.names, *(f"argument {i}" for i in range(len(self.names), self.positional))]
-        args = [named.pop(name) for name in order[: self.positional]]
-        return self.model(*args, **named)
+        args, kwargs = assembled(self.names, self.positional, self.arguments)
+        return self.model(*args, **kwargs)
 
     def with_values(self, values: Mapping[Key, Any]) -> Call:
         """The same call with some arguments replaced."""
@@ -105,7 +99,7 @@ class Call:
             with handlers.block():
                 return tracer.get_trace()
         except (jax.errors.ConcretizationTypeError, *_CONVERSIONS) as error:
-            seen = [s["name"] for s in tracer.trace.values() if _kind(s) == "latent"]
+            seen = [s["name"] for s in tracer.trace.values() if site_kind(s) == "latent"]
             if not seen:
                 raise
             lines = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
@@ -229,7 +223,9 @@ class Call:
     def _sites_with_nan(self) -> set[str]:
         def look() -> dict[str, Any]:
             sites = self.trace({}, masked=False).values()
-            return {s["name"]: jnp.isnan(s["value"]).any() for s in sites if _kind(s) == "observed"}
+            return {
+                s["name"]: jnp.isnan(s["value"]).any() for s in sites if site_kind(s) == "observed"
+            }
 
         with jax.core.eval_context():
             return {name for name, found in evaluate(look).items() if found}
@@ -247,7 +243,7 @@ class Call:
                         f"plate {name!r} is subsampled, so the density is random. Remove "
                         "subsample_size: every backend here reads all the rows."
                     )
-                if kind := _kind(message):
+                if kind := site_kind(message):
                     sites[name] = _describe(message, kind)
 
         try:
@@ -264,33 +260,6 @@ class Call:
 _CONVERSIONS = (jax.errors.TracerArrayConversionError, jax.errors.TracerIntegerConversionError)
 
 
-def prepare(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> Call:
-    """Bind a model to its data.
-
-    A model that can use its DataFrames as they are (`df["x"].values`) gets them so. Any other
-    gets arrays, and the column names become labels.
-    """
-    names = positional_names(model)
-    given = by_name(names, args, kwargs)
-
-    def bound(keep_frames: bool) -> Call:
-        arguments = {k: clean(k, v, keep_frames=keep_frames) for k, v in given.items()}
-        require_aligned(arguments)
-        return Call(model, names, len(args), arguments)
-
-    built_in = getattr(model, "func", model) is linear_regression
-    if built_in or not any(map(is_frame, given.values())):
-        return bound(keep_frames=False)
-    try:
-        call = bound(keep_frames=True)
-        with float64(call):
-            jax.make_jaxpr(lambda: [_value_of(site) for site in call.trace({}).values()])()
-    except Exception:  # whatever the model raises on frames; with arrays it may raise again
-        call = bound(keep_frames=False)
-        call.sites  # noqa: B018
-    return call
-
-
 @contextmanager
 def float64(call: Call) -> Iterator[None]:
     """The context in which to trace `call.run`: double precision, and one thread at a time."""
@@ -299,12 +268,7 @@ def float64(call: Call) -> Iterator[None]:
         yield
 
 
-def _value_of(site: dict[str, Any]) -> Any:
-    """A site's parameters and value, which JAX accepts only if they are arrays."""
-    return (site.get("fn"), site["value"]) if _kind(site) else None
-
-
-def _kind(message: dict[str, Any]) -> str | None:
+def site_kind(message: dict[str, Any]) -> str | None:
     if message["type"] == "deterministic":
         return "deterministic"
     if message["type"] != "sample":

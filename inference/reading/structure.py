@@ -17,9 +17,10 @@ from ..gaussian.base import SingularError
 from . import families
 from .affinity import Dependence, degrees, dependence
 from .arguments import Key
-from .call import Call, float64, prepare
+from .call import Call, float64
 from .families import Rows
 from .missing import unwrap
+from .prepare import prepare
 from .program import Program, trace
 
 COORDINATE_LIMIT = 5_000_000

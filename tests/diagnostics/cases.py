@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from scipy import signal
 
 from ppl_inference.reading.batches import Batches
-from ppl_inference.reading.call import prepare
+from ppl_inference.reading.prepare import prepare
 from ppl_inference.results.posterior import Posterior
 from ppl_inference.results.sampled import Sampled
 from ppl_inference.results.solution import Chains

@@ -11,7 +11,7 @@ from scipy import stats
 
 from ppl_inference import nuts
 from ppl_inference.backends.nuts import Sampler
-from ppl_inference.reading.call import prepare
+from ppl_inference.reading.prepare import prepare
 from ppl_inference.results import replay, sampled
 
 X, Y = line_data()

@@ -30,8 +30,8 @@ from ppl_inference import (
 from ppl_inference.backends.target import Target
 from ppl_inference.gaussian.arrays import JAX, NUMPY
 from ppl_inference.reading import families
-from ppl_inference.reading.call import prepare
 from ppl_inference.reading.collapsed import Collapsed, Sites
+from ppl_inference.reading.prepare import prepare
 from ppl_inference.reading.program import evaluate
 from ppl_inference.reading.structure import read
 from ppl_models import GraphNormal, linear_regression
