@@ -178,7 +178,7 @@ class Batches:
         first, names = self.first, {k if isinstance(k, str) else k[0] for k in arguments}
         while given < min(first.positional, len(first.names)) and first.names[given] in names:
             given += 1
-        return Call(first.model, first.names, given, arguments)
+        return replace(first, positional=given, arguments=arguments)
 
     def _require_same_pseudo_observations(self, call: Call) -> None:
         fixed = [name for name in self.first.named("observed") if name in self.fixed_sites]
