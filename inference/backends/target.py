@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import biject_to
 from numpyro.infer.util import potential_energy
 
 from ..gaussian.arrays import NUMPY
 from ..reading.call import float64
 from ..reading.collapsed import Collapsed
-from ..reading.program import Program, trace
-
-_ENTRIES = 2**19  # in a working array, which should stay in the cache
-_BATCH = 256
+from .batching import ENTRIES, Batched
+from .priors import PriorPoints
 
 
 class Target:
@@ -28,14 +23,11 @@ class Target:
 
     def __init__(self, collapsed: Collapsed) -> None:
         self.collapsed = collapsed
-        call, shapes = collapsed.reading.call, {}
-
-        def look() -> None:
-            sites = call.trace({})
-            for name in collapsed.sampled:
-                shapes[name] = biject_to(sites[name]["fn"].support).inverse_shape(
-                    call.sites[name].shape
-                )
+        call = collapsed.reading.call
+        self._prior = PriorPoints(call, collapsed.sampled)
+        shapes = self._prior.shapes
+        ends = np.cumsum([prod(shape) for shape in shapes.values()], dtype=int)
+        self.k = int(ends.max(initial=0))
 
         def at(point: Any) -> tuple[Any, Any, list[Any]]:
             parts, values = jnp.split(point, ends[:-1]), {}
@@ -45,14 +37,15 @@ class Target:
             return -energy, collapsed.coefficients(values), [values[name] for name in shapes]
 
         with float64(call):
-            jax.make_jaxpr(look)()
-            ends = np.cumsum([prod(shape) for shape in shapes.values()], dtype=int)
-            self.k = int(ends.max(initial=0))
-            self._at = _Batched(at, np.zeros(self.k))
+            self._at = Batched(at, np.zeros(self.k))
         self.settle(np.zeros(self.k))
 
     def settle(self, point: np.ndarray) -> None:
         self.collapsed.settle(self._at.single(point)[1])
+
+    def prior_points(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """Finite points of shape (n, k), spread over the prior's range, or near 0 if it is flat."""
+        return self._prior(rng, n)
 
     def density(self, points: np.ndarray) -> np.ndarray:
         """The log density at points of shape (n, k); −∞ where it cannot be computed."""
@@ -76,7 +69,7 @@ class Target:
     ) -> dict[str, np.ndarray]:
         """One draw of the block for each of the sampled sites' values, of shape (n, ...)."""
         names = self.collapsed.sampled
-        function = _Batched(
+        function = Batched(
             lambda *x: self.collapsed.coefficients(dict(zip(names, x, strict=True))),
             *(values[n][0] for n in names),
         )
@@ -87,7 +80,7 @@ class Target:
         self, phi: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, dict]:
         width = self.collapsed.engine.width
-        step = max(_ENTRIES // width, 16) if width < _ENTRIES else 1
+        step = max(ENTRIES // width, 16) if width < ENTRIES else 1
         logs, blocks = [], []
         with np.errstate(all="ignore"):
             for start in range(0, len(phi), step):
@@ -98,24 +91,3 @@ class Target:
         return np.concatenate(logs), {
             name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]
         }
-
-
-class _Batched:
-    """A JAX function of one point, run in NumPy over a bounded number of points at a time."""
-
-    def __init__(self, function: Callable[..., Any], *example: np.ndarray) -> None:
-        self.single = trace(function, *example)[0]
-        largest = max((v.aval.size for op in self.single.ops for v in op.eqn.outvars), default=1)
-        self._size = min(max(4 * _ENTRIES // max(largest, 1), 1), _BATCH)
-        self._example = example
-
-    @cached_property
-    def _many(self) -> Program:
-        shapes = [np.zeros((self._size, *np.shape(x))) for x in self._example]
-        return trace(jax.vmap(self.single.traced), *shapes)[0]
-
-    def __call__(self, *points: np.ndarray) -> Iterator[list[np.ndarray]]:
-        count = len(points[0])
-        for start in range(0, count, self._size):
-            chosen = np.minimum(np.arange(start, start + self._size), count - 1)
-            yield [x[: count - start] for x in self._many(*(x[chosen] for x in points))]
