@@ -50,6 +50,8 @@ def _depend(op: Op, operands: list[Any]) -> Sequence[Dependence]:
         return [_CONSTANT] * len(op.outputs)
     if op.role is Role.SCAN:
         return _fixed_point(op, given, _depend, lambda a, b: _lift(a) | _lift(b))
+    if op.role is Role.CUSTOM:
+        return _through_custom(op, given)
     if op.role is Role.BRANCH and 0 not in reading:
         outcomes = [body.run(given[1:], _depend) for body in op.bodies]
         return [_union(column) for column in zip(*outcomes, strict=True)]
@@ -64,6 +66,20 @@ def _depend(op: Op, operands: list[Any]) -> Sequence[Dependence]:
     ):
         pairs = [(a, a) for a in whole.reads]
     return [whole | Dependence(clashes={frozenset(pair): op for pair in pairs})] * len(op.outputs)
+
+
+def _through_custom(op: Op, given: list[Dependence]) -> list[Dependence]:
+    """A call with its own derivative rule is opened only if it is linear in each site.
+
+    Otherwise the rule may be needed, and it holds only for the call as a whole.
+    """
+    found = op.bodies[0].run([Dependence(x.reads) for x in given], _depend)
+    bent = [inner for sites, inner in _union(found).clashes.items() if len(sites) == 1]
+    if not bent:
+        return list(map(_lift, op.bodies[0].run(given, _depend)))
+    whole = _union(given)
+    clashes = {frozenset([site]): bent[0] for site in whole.reads}
+    return [whole | _union(found) | Dependence(clashes=clashes)] * len(op.outputs)
 
 
 def _union(values: Sequence[Any]) -> Dependence:
@@ -113,6 +129,8 @@ def _scale(op: Op, operands: list[Any]) -> Sequence[Degree]:
     given = [_degree_of(x) for x in operands]
     if op.role is Role.SCAN:
         return _fixed_point(op, given, _scale, _common)
+    if op.role is Role.CUSTOM:
+        return list(map(_degree_of, op.bodies[0].run(operands, _scale)))
     plain = [0.0 if d == _ZERO else d for d in given]
     out: Degree
     if None in given:
@@ -127,5 +145,6 @@ def _scale(op: Op, operands: list[Any]) -> Sequence[Degree]:
     elif any(d for i, d in enumerate(plain) if i not in op.data):
         out = None
     else:
-        out = _common(*(given[i] for i in op.data))
+        fill = primitives.fill_value(op.eqn)
+        out = _common(*(given[i] for i in op.data), _ZERO if fill is None else fill)
     return [out] * len(op.outputs)

@@ -78,6 +78,11 @@ def entries(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, keys, values
 
 
+def is_finite(form: Form) -> bool:
+    stored = (term.values if isinstance(term, Picks) else term.matrix for term in form.terms)
+    return all(np.isfinite(x.data if sparse.issparse(x) else x).all() for x in stored)
+
+
 def renumber(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys in order, and each key's place among them."""
     if keys.size < 1000 or keys.max() > 4 * keys.size:

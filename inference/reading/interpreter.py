@@ -17,9 +17,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import forms, primitives
+from . import forms, numpy_forms, primitives
+from .affinity import dependence
 from .forms import Block, Form, Picks
-from .monomials import Monomials
+from .monomials import GATE, OVER, TIMES, Monomials
 from .primitives import Role
 from .program import Op, Program, apply_numpy, evaluate, trace, unroll
 
@@ -70,19 +71,27 @@ class Interpreter:
         kinds = set(map(type, operands))
         if kinds.isdisjoint(_VARYING):
             return apply_numpy(op, operands)
+        if op.role is Role.SCAN and not op.eqn.params["length"]:
+            fixed, carried = primitives.scan_layout(op.eqn)
+            stacked = (v.aval for v in op.eqn.outvars[carried:])
+            return [
+                *operands[fixed : fixed + carried],
+                *(np.zeros(a.shape, a.dtype) for a in stacked),
+            ]
         if op.role is Role.SCAN and (Form in kinds or type(None) in kinds):
-            if not op.eqn.params["length"]:
-                carry = operands[primitives.scan_layout(op.eqn)[0] :]
-                empty = [np.zeros(v.aval.shape) for v in op.eqn.outvars]
-                return [e if e.size == 0 else carry[i] for i, e in enumerate(empty)]
             return unroll(op, operands, self._apply, self._step, self._stack)
+        if op.role is Role.CUSTOM and (Form in kinds or type(None) in kinds):
+            return op.bodies[0].run(operands, self._apply)
         if op.role is Role.BRANCH and type(operands[0]) not in _VARYING:
             return op.bodies[int(operands[0])].run(operands[1:], self._apply)
         if type(None) in kinds:
             return [None] * len(op.outputs)
         if Form in kinds:
             return self._linear(op, operands, Form) or (None,) * len(op.outputs)
+        return self._record(op, operands)
 
+    def _record(self, op: Op, operands: list[Any]) -> list[Any]:
+        """Put an operation on sampled values on the tape."""
         outputs = tuple(next(self._numbers) for _ in op.outputs)
         inputs = tuple(map(self._variable, operands))
         self.tape.ops.append(replace(op, inputs=inputs, outputs=outputs))
@@ -90,7 +99,12 @@ class Interpreter:
         found = self._linear(op, operands, Sampled) if real and op.role is not Role.LINEAR else None
         shapes = [v.aval.shape for v in op.eqn.outvars]
         found = found or list(map(self.monomials.entries, outputs, shapes))
-        return list(map(Sampled, outputs, found))
+        results = list(map(Sampled, outputs, found))
+        if op.role in (Role.SCAN, Role.CUSTOM) and _has_constant_output(op, operands):
+            # Such as a mask that a scan stacks: the proof took it for data, so it must be data.
+            known = self._apply(op, [None if type(x) is Sampled else x for x in operands])
+            return [new if x is None else x for x, new in zip(known, results, strict=True)]
+        return results
 
     def _variable(self, value: Any) -> int:
         if type(value) is Sampled:
@@ -115,20 +129,20 @@ class Interpreter:
             form, other = self.form(operands[varying[0]]), operands[1 - varying[0]]
             if role is Role.DOT:
                 return [forms.reshaped(self._dot(op, form, other, varying[0]), shape)]
-            sign = -1 if role is Role.DIVIDE else 1
+            how = OVER if role is Role.DIVIDE else TIMES
             if type(other) is Sampled:
-                return [self.monomials.times(form, self.single(other), sign, shape)]
-            return [forms.scaled(form, other if sign == 1 else 1 / other, shape)]
+                return [self.monomials.times(form, self.single(other), how, shape)]
+            return [forms.scaled(form, other if how == TIMES else 1 / other, shape)]
         if role is Role.NEGATE:
             return [forms.scaled(self.form(operands[0]), _MINUS, shape)]
         if role is Role.SUM:
             return [forms.summed(self.form(operands[0]), op.eqn.params["axes"])]
         if role is Role.SELECT and type(operands[0]) is Sampled:
-            return [self._choose(operands, shape)]
+            return [self._choose(op, operands, shape)] if kind is Form else None
         if any(type(x) in _VARYING for i, x in enumerate(operands) if i not in op.data):
             return None
         if role is Role.SCATTER_ADD:
-            where = primitives.destinations(op.eqn, operands[1])
+            where = numpy_forms.destinations(op.eqn, operands[1])
             updates = forms.collected(self.form(operands[2]), where, shape)
             return [forms.added(self.form(operands[0]), updates, shape)]
         if role is Role.MOVE or role is Role.SELECT:
@@ -142,6 +156,8 @@ class Interpreter:
         if primitives.keeps_order(op.eqn):
             return [forms.reshaped(parts[0], op.eqn.outvars[0].aval.shape)]
         primitives.check_bounds(op.eqn, operands)
+        if (fill := primitives.fill_value(op.eqn)) is not None:
+            return [self._gather_or_fill(op, parts[0], operands[1], fill)]
 
         def outputs(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
             replaced = dict(zip(op.data, arrays, strict=True))
@@ -154,11 +170,18 @@ class Interpreter:
         sources = outputs([f.reshape(p.shape) for f, p in zip(flat, parts, strict=True)])
         return [forms.moved(whole, _taking(source)) for source in sources]
 
+    def _gather_or_fill(self, op: Op, form: Form, starts: np.ndarray, fill: np.ndarray) -> Form:
+        positions = np.arange(form.size).reshape(form.shape)
+        source = numpy_forms.gather(op.eqn, positions, starts, fill=form.size)
+        if (source == form.size).any():
+            return forms.moved(forms.joined([form, self.form(fill)]), _taking(source))
+        return forms.moved(forms.reshaped(form, (form.size,)), _taking(source))
+
     def _dot(self, op: Op, form: Form, other: Any, side: int) -> Form:
         """A dot product in which `form` is on the given side; the shape is left to the caller."""
-        batch, free, inner = primitives.dot_axes(op.eqn.params, side, len(form.shape))
+        batch, free, inner = numpy_forms.dot_axes(op.eqn.params, side, len(form.shape))
         rank = len(op.eqn.invars[1 - side].aval.shape)
-        other_batch, other_free, other_inner = primitives.dot_axes(op.eqn.params, 1 - side, rank)
+        other_batch, other_free, other_inner = numpy_forms.dot_axes(op.eqn.params, 1 - side, rank)
         lanes, depth = (prod(form.shape[a] for a in axes) for axes in (free, inner))
         if not batch and type(other) is not Sampled:
             if inner + free != sorted(inner + free):
@@ -173,8 +196,9 @@ class Interpreter:
             """Into the layout (batch, left free, right free, contracted)."""
 
             def move(x: np.ndarray) -> np.ndarray:
-                stack = x.transpose(axes).reshape(prod(x.shape[a] for a in axes[:n]), -1, depth)
-                return np.expand_dims(stack, 2 - own)
+                x = x.transpose(axes)
+                sizes = prod(x.shape[:n]), prod(x.shape[n : x.ndim - len(inner)]), depth
+                return np.expand_dims(x.reshape(sizes), 2 - own)
 
             return move
 
@@ -184,14 +208,26 @@ class Interpreter:
         form = forms.moved(form, aligned(batch + free + inner, side))
         assert isinstance(factor.terms[0], Picks)
         shape = np.broadcast_shapes(form.shape, factor.shape)
-        return forms.summed(self.monomials.times(form, factor.terms[0], 1, shape), [3])
+        return forms.summed(self.monomials.times(form, factor.terms[0], TIMES, shape), [3])
 
-    def _choose(self, operands: list[Any], shape: tuple[int, ...]) -> Form:
-        """A choice that the sampled sites make: each case times its indicator."""
+    def _choose(self, op: Op, operands: list[Any], shape: tuple[int, ...]) -> Form:
+        """A choice that the sampled sites make. A NaN in a case counts only where it is chosen."""
+        count, dtype = len(operands) - 1, op.eqn.invars[0].aval.dtype
+
+        def where_chosen(number: int, value: Any) -> Sampled:
+            def select(which: Any) -> Any:
+                cases = (jnp.full(shape, value if n == number else 0.0) for n in range(count))
+                return jax.lax.select_n(which, *cases)
+
+            return self._helper(select, operands[:1], dtype)
+
         total = self.monomials.constant(np.zeros(()))
-        for number, case in enumerate(operands[1:]):
-            chosen = self._helper(lambda x, n=number: (x == n).astype(float), operands[:1], bool)
-            part = self.monomials.times(self.form(case), self.single(chosen), 1, shape)
+        for number, case in enumerate(map(self.form, operands[1:])):
+            if not forms.is_finite(case):
+                case, undefined = _finite_part(case)
+                nans = where_chosen(number, np.where(undefined, np.nan, 0.0))
+                total = forms.added(total, nans.form, shape)
+            part = self.monomials.times(case, self.single(where_chosen(number, 1.0)), GATE, shape)
             total = forms.added(total, part, shape)
         return total
 
@@ -233,7 +269,7 @@ class Interpreter:
             return self._helper(lambda x: jnp.broadcast_to(x, shape), steps[:1], float)
         return self._helper(lambda *x: jnp.stack(x), steps, float)
 
-    def _helper(self, function: Callable[..., Any], values: list[Any], dtype: type) -> Any:
+    def _helper(self, function: Callable[..., Any], values: list[Any], dtype: Any) -> Any:
         """Apply a JAX function of our own to sampled values."""
         shapes: list[Any] = [np.zeros(self.form(value).shape, dtype) for value in values]
         return self.run(trace(function, *shapes)[0], values)[0]
@@ -241,6 +277,24 @@ class Interpreter:
 
 _VARYING = (Form, Sampled, type(None))
 _MINUS = np.asarray(-1.0)
+
+
+def _has_constant_output(op: Op, operands: list[Any]) -> bool:
+    """Whether some output of a scan or a call is proved free of its sampled operands."""
+    inputs = list(range(len(operands)))
+    outputs = list(range(len(inputs), len(inputs) + len(op.outputs)))
+    alone = Program(inputs, outputs, {}, [replace(op, inputs=(*inputs,), outputs=(*outputs,))])
+    found = dependence(alone, ["sampled" if type(x) is Sampled else None for x in operands])
+    return not all(output.reads for output in found.values())
+
+
+def _finite_part(form: Form) -> tuple[Form, np.ndarray]:
+    """A form without its NaN and infinite numbers, and the entries that held one."""
+    rows, keys, values = forms.entries(form)
+    finite, undefined = np.isfinite(values), np.zeros(form.size, bool)
+    undefined[rows[~finite]] = True
+    block = forms.gathered(form.size, rows[finite], keys[finite], values[finite])
+    return Form(form.shape, (block,)), undefined.reshape(form.shape)
 
 
 def _taking(source: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

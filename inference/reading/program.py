@@ -15,10 +15,12 @@ from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from . import primitives
+from .numpy_forms import numpy_form
 from .primitives import Role
 
 _LIBRARIES = tuple(str(Path(m.__path__[0])) for m in (jax, numpyro, np))
 _OWN = str(Path(__file__).parents[1])
+_UNUSED = -1  # the variable of an input that nothing reads
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -42,6 +44,8 @@ class Op:
             for x, v in zip(operands, eqn.invars, strict=True)
         ]
         with jax.enable_x64(True):
+            if self.role is Role.CUSTOM:  # its rule is Python code, written for JAX's arrays
+                typed = list(map(jax.numpy.asarray, typed))
             out = eqn.primitive.bind(*typed, **eqn.primitive.get_bind_params(eqn.params))
         return list(out) if eqn.primitive.multiple_results else [out]
 
@@ -122,7 +126,7 @@ def evaluate(function: Callable[..., Any], *arguments: Any, strict: bool = False
 
 def _apply_strictly(op: Op, operands: list[Any]) -> Sequence[Any]:
     primitives.check_bounds(op.eqn, operands)
-    return apply_numpy(op, operands)
+    return apply_numpy(op, operands, _apply_strictly)
 
 
 def widen(value: Any) -> Any:
@@ -133,14 +137,18 @@ def widen(value: Any) -> Any:
     return array.astype(np.float64) if array.dtype == np.float32 else array
 
 
-def apply_numpy(op: Op, operands: list[Any]) -> Sequence[Any]:
+def apply_numpy(op: Op, operands: list[Any], inside: Apply | None = None) -> Sequence[Any]:
+    """An operation's results. `inside` applies the operations of a scan, a branch or a call."""
     if op.numpy is not None:
         out = op.numpy(*operands)
         return out if op.eqn.primitive.multiple_results else (out,)
+    inside = inside or apply_numpy
+    if op.role is Role.CUSTOM:
+        return op.bodies[0].run(operands, inside)
     if op.role is Role.BRANCH:
-        return op.bodies[int(operands[0])].run(operands[1:], apply_numpy)
+        return op.bodies[int(operands[0])].run(operands[1:], inside)
     if op.role is Role.SCAN and op.eqn.params["length"] and all(map(_is_plain, op.eqn.outvars)):
-        return unroll(op, operands, apply_numpy, lambda x, t: x[t], np.stack)
+        return unroll(op, operands, inside, lambda x, t: x[t], np.stack)
     with jax.enable_x64(True):
         return [widen(x) for x in op.bind(operands)]
 
@@ -181,7 +189,27 @@ def _is_plain(variable: Any) -> bool:
     return isinstance(variable.aval.dtype, np.dtype)
 
 
-def _flatten(jaxpr: Any, constants: Sequence[Any] | None = None) -> Program:
+def _literal(literal: Any) -> Any:
+    """A Python integer takes the type that JAX gave it, so that it overflows as JAX's does."""
+    dtype = literal.aval.dtype
+    whole = isinstance(dtype, np.dtype) and dtype.kind in "iu"
+    return np.asarray(literal.val, dtype) if whole else literal.val
+
+
+def _blamed(called: Any, outer: Any, written: Any) -> Any:
+    """The user's own jitted helpers are looked into; a library's function is named."""
+    return outer if user_line([(_origin(called).func_filename or _OWN, 0)]) else written
+
+
+def _custom_body(eqn: Any, outer: Any) -> Program:
+    """The values of a call with its own derivative rule, from all of the call's operands."""
+    called = primitives.callee(eqn)
+    body = _flatten(called, None, _blamed(called, outer, outer or eqn))
+    used = dict(zip(primitives.callee_operands(eqn), body.inputs, strict=True))
+    return replace(body, inputs=[used.get(i, _UNUSED) for i in range(len(eqn.invars))])
+
+
+def _flatten(jaxpr: Any, constants: Sequence[Any] | None = None, within: Any = None) -> Program:
     program, numbers = Program(), count()
 
     def constant(value: Any) -> int:
@@ -196,25 +224,26 @@ def _flatten(jaxpr: Any, constants: Sequence[Any] | None = None) -> Program:
         )
 
         def read(v: Any) -> int:
-            return constant(v.val) if isinstance(v, Literal) else names[v]
+            return constant(_literal(v)) if isinstance(v, Literal) else names[v]
 
         for eqn in inner.eqns:
             operands, written = [read(v) for v in eqn.invars], outer or eqn
-            if (called := primitives.callee(eqn)) is not None:
-                # The user's own jitted helpers are looked into; a library's function is named.
-                own = user_line([(_origin(called).func_filename or _OWN, 0)])
-                results = inline(called, None, operands, outer if own else written)
+            if primitives.is_plain_call(eqn):
+                called = primitives.callee(eqn)
+                results = inline(called, None, operands, _blamed(called, outer, written))
             elif primitives.is_identity(eqn):
                 results = operands[:1]
             else:
                 results = [next(numbers) for _ in eqn.outvars]
-                bodies = tuple(map(_flatten, primitives.bodies(eqn)))
                 role, data = primitives.role(eqn)
-                numpy = primitives.numpy_form(eqn)
+                bodies = tuple(map(_flatten, primitives.bodies(eqn)))
+                if role is Role.CUSTOM:
+                    bodies = (_custom_body(eqn, outer),)
+                numpy = numpy_form(eqn)
                 op = Op(eqn, tuple(operands), tuple(results), role, data, numpy, bodies, written)
                 program.ops.append(op)
             names.update(zip(eqn.outvars, results, strict=True))
         return [read(v) for v in inner.outvars]
 
     program.inputs = [next(numbers) for _ in getattr(jaxpr, "jaxpr", jaxpr).invars]
-    return program.only(inline(jaxpr, constants, program.inputs, None))
+    return program.only(inline(jaxpr, constants, program.inputs, within))
