@@ -1,43 +1,46 @@
-"""Conjugate linear regression, with default priors that follow the data's units."""
+"""Linear regression, which is least squares unless it is given a prior or too few rows."""
 
 from __future__ import annotations
 
 from contextlib import nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.distributions import constraints
 from scipy import sparse
 
+from .default_prior import DefaultPrior, whitened_rows
+from .empirical import computed, empirical_prior
 from .frames import as_array
 from .sparse import SparseDesign
 
-PRIOR_ROWS = 10_000  # the default priors take their units from this many leading rows
-VAGUE = 1e5  # the default prior sd of an effect, in noise sds, where the rows outnumber the columns
 
+class ReferenceVariance(dist.Distribution):
+    """The unnormalised density v^(−concentration − 1) exp(−rate / v) of a variance."""
 
-class ReferenceVariance(dist.InverseGamma):
-    """An inverse gamma whose density is multiplied by (variance / rate)^(spent / 2).
+    arg_constraints: ClassVar = {"concentration": constraints.real, "rate": constraints.real}
+    support = constraints.positive
+    # What `exact` says if this site is left without a closed form.
+    why_not_conjugate = (
+        "the noise is unknown, and the priors are not all in noise sds. With linear_regression, "
+        "give noise_scale, or give the prior as relative_prior_scale or relative_prior_precision"
+    )
 
-    A vague prior that is scaled by the noise makes each coefficient count as one more
-    observation of zero noise. The factor takes that back for `spent` coefficients, so that the
-    posterior has the n − p degrees of freedom of least squares.
-    """
-
-    pytree_aux_fields = ("spent",)
-
-    def __init__(self, concentration: Any, rate: Any, spent: int) -> None:
-        self.spent = spent
-        super().__init__(concentration, rate)
+    def __init__(self, concentration: Any, rate: Any, *, validate_args: bool | None = None) -> None:
+        self.concentration, self.rate = concentration, rate
+        super().__init__(jnp.shape(rate), validate_args=validate_args)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
-        return super().log_prob(value) + self.spent / 2 * jnp.log(value / self.rate)
+        return -(self.concentration + 1) * jnp.log(value) - self.rate / value
 
-    def sample_with_intermediates(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        return self.sample(key, sample_shape), []
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        """A value at which to start a sampler. It is no draw, since the density is improper."""
+        return jnp.exp(jax.random.normal(key, sample_shape + self.batch_shape))
 
 
 def linear_regression(
@@ -47,6 +50,8 @@ def linear_regression(
     prior_mean: Any = None,
     prior_scale: Any = None,
     prior_precision: Any = None,
+    relative_prior_scale: Any = None,
+    relative_prior_precision: Any = None,
     noise_scale: Any = None,
     intercept: bool = True,
 ) -> None:
@@ -56,11 +61,14 @@ def linear_regression(
         X: shape (rows, columns), dense or sparse, or (rows,) for one column.
         y: shape (rows,), or (rows, outputs) for several outputs; None to predict.
         prior_mean: the prior mean of `w`; zero by default.
-        prior_scale: its prior sd, as a number or one for each column; `np.inf` is flat.
-        prior_precision: its positive definite prior precision matrix, instead of `prior_scale`.
+        prior_scale: its prior sd in the data's units, as a number or one for each column.
+            `np.inf` is flat.
+        prior_precision: its positive definite prior precision matrix, in the data's units.
+        relative_prior_scale: the prior sd in noise sds, which keeps unknown noise conjugate.
+        relative_prior_precision: the prior precision matrix, likewise.
         noise_scale: the noise sd, as a number or one for each row. If None, `noise_variance` is
-            inferred for each output, and `prior_scale` and `prior_precision` count in noise sds.
-        intercept: whether to add one. Its prior is vague, or flat if all of `w` is flat.
+            inferred for each output.
+        intercept: whether to add one. Its prior is flat or vague.
     """
     X, y = _numbers(X, "X"), None if y is None else _numbers(y, "y")
     X = X.reshape(-1, 1) if X.ndim == 1 else X
@@ -69,75 +77,81 @@ def linear_regression(
     rows, columns = X.shape
     if y is not None and (y.ndim not in (1, 2) or len(y) != rows):
         raise ValueError(f"y has shape {y.shape}, but X has {rows} rows; wanted one entry a row.")
-    if prior_scale is not None and prior_precision is not None:
-        raise ValueError("Give prior_scale or prior_precision, not both.")
     outputs = () if y is None else y.shape[1:]
+    shape, known_noise = (columns, *outputs), noise_scale is not None
 
-    def column(value: Any) -> Any:
-        """One entry a coefficient, broadcast over the outputs."""
+    def checked(value: Any, name: str, size: int) -> Any:
+        """One entry a coefficient or a row, broadcast over the outputs."""
+        value = _checked(value, name, size, outputs)
         return value.reshape(value.shape + (1,) * len(outputs)) if value.ndim == 1 else value
 
-    x_mean, x_sd, _ = _moments(X)
-    y_mean, y_sd, seen = _moments(
-        np.zeros((0, 1)) if y is None else y.reshape(rows, *outputs or (1,))
+    keyword, given = _only_one(
+        prior_scale=prior_scale,
+        prior_precision=prior_precision,
+        relative_prior_scale=relative_prior_scale,
+        relative_prior_precision=relative_prior_precision,
     )
-    y_mean, y_sd = y_mean.reshape(outputs), y_sd.reshape(outputs)
-    seen += max(rows - PRIOR_ROWS, 0)
-    spare = seen - columns - intercept
-    tall = spare >= max(1, columns / 4) or seen < 3  # two rows show no units: await a stream
-    default = prior_scale is None and prior_precision is None
-    scale = None if prior_scale is None else _checked(prior_scale, "prior_scale", columns, outputs)
-    flat = isinstance(scale, np.ndarray) and bool(np.isinf(scale).all())
-
-    unit: Any  # of the priors' scales
-    if noise_scale is None:
-        vague = tall or not default
-        spent = 0 if flat else intercept * vague + columns * (tall and default)
-        # At 1, the posterior sds are the standard errors of least squares. With few rows to
-        # spare that would make intervals too short, so it falls towards the reference prior's 0.
-        shape = min(1.0, max(spare, 3) / 30) if vague else 1.0
-        prior = ReferenceVariance(shape, (y_sd / VAGUE) ** 2 if vague else y_sd**2 / 10, spent)
-        unit = noise = jnp.sqrt(numpyro.sample("noise_variance", prior.to_event(len(outputs))))
-        width = VAGUE if vague else np.sqrt(10.0)
-    else:
-        noise = column(_checked(noise_scale, "noise_scale", rows, outputs))
-        unit, typical = 1.0, noise[:PRIOR_ROWS].mean(0) if noise.ndim and rows else noise.sum()
-        width = (y_sd + typical) * (1e3 if tall or not default else 1.0)
-
-    mean = column(
-        _checked(0.0 if prior_mean is None else prior_mean, "prior_mean", columns, outputs)
-    )
-    if prior_precision is not None:
-        w = _correlated(mean, _precision(prior_precision, columns), unit, (columns, *outputs))
-    else:
-        scale = column(
-            width / np.sqrt(max(columns, 1) ** (not tall)) / column(x_sd) if default else scale
+    relative, correlated = keyword.startswith("relative"), keyword.endswith("precision")
+    if keyword:
+        given = (
+            _precision(given, keyword, shape) if correlated else checked(given, keyword, columns)
         )
-        w = _independent("w", mean, scale, unit, (columns, *outputs))
+    flat = isinstance(given, np.ndarray) and bool(np.isinf(given).all())
+    mean = checked(0.0 if prior_mean is None else prior_mean, "prior_mean", columns)
+    noise = checked(noise_scale, "noise_scale", rows) if known_noise else 1.0
+    if relative and np.ndim(noise):
+        raise ValueError(
+            f"{keyword} counts in noise sds, and noise_scale has one for each row. Give the prior "
+            f"in the data's units, as {keyword.removeprefix('relative_')}."
+        )
+
+    conjugate = known_noise or relative or flat or not keyword
+    kind = "none" if not keyword else "flat" if flat else "conjugate" if conjugate else "absolute"
+    rule = DefaultPrior(linear_regression, columns, outputs, bool(intercept), known_noise, kind)
+    data = (partial(whitened_rows, bool(intercept)), X, y, noise)
+    if not conjugate:
+        default = computed(rule, *data) if rows <= columns else rule.stand_in()
+    elif known_noise and (flat or (keyword and not intercept)):  # no default is left to set
+        default = rule.stand_in()
+    else:
+        default = empirical_prior("default_prior", rule, *data)
+
+    if not known_noise:
+        prior = ReferenceVariance(default.concentration, default.rate, validate_args=False)
+        noise = jnp.sqrt(numpyro.sample("noise_variance", prior.to_event(len(outputs))))
+    unit = noise if conjugate and not known_noise else 1.0  # of the default scales
+    if correlated:
+        precision = given / noise**2 if relative else given
+        prior = dist.MultivariateNormal(jnp.broadcast_to(mean, shape), precision_matrix=precision)
+        w = numpyro.sample("w", prior)
+    else:
+        scale = given if keyword else default.scale
+        w = _independent("w", mean, scale, noise if relative else unit, shape)
     loc = X @ w
     if intercept:  # centred on the mean row, so that no column's origin matters
-        wide = np.asarray(np.inf if flat else 3.0) * width
-        loc = loc + _independent("intercept", y_mean - x_mean @ w, wide, unit, outputs)
+        centre = default.y_mean - (default.x_mean * w).sum(0)
+        loc = loc + _independent("intercept", centre, default.intercept_scale, unit, outputs)
     with numpyro.plate("row", rows, dim=-1) if rows else nullcontext():
         numpyro.sample("y", dist.Normal(loc, noise).to_event(len(outputs)), obs=y)
 
 
+def _only_one(**priors: Any) -> tuple[str, Any]:
+    """The keyword and the value of the prior that was given, or an empty name and None."""
+    given = [(name, value) for name, value in priors.items() if value is not None]
+    if len(given) > 1:
+        raise ValueError(f"Give {given[0][0]} or {given[1][0]}, not both.")
+    return given[0] if given else ("", None)
+
+
 def _independent(name: str, mean: Any, scale: Any, unit: Any, shape: tuple[int, ...]) -> Any:
-    finite = np.isfinite(scale) if isinstance(scale, np.ndarray | float) else np.True_
-    prior = dist.Normal(mean, (scale if finite.all() else np.where(finite, scale, 1.0)) * unit)
-    prior = prior.expand(shape) if finite.all() else prior.expand(shape).mask(np.asarray(finite))
+    """A normal site, which is flat wherever the scale is infinite."""
+    xp: Any = jnp if isinstance(scale, jax.core.Tracer) else np
+    finite = xp.asarray(scale < np.inf)
+    if xp is np and finite.all():
+        prior = dist.Normal(mean, scale * unit).expand(shape)
+    else:
+        prior = dist.Normal(mean, xp.where(finite, scale, 1.0) * unit).expand(shape).mask(finite)
     return numpyro.sample(name, prior.to_event(len(shape)))
-
-
-def _correlated(mean: Any, precision: Any, unit: Any, shape: tuple[int, ...]) -> Any:
-    if len(shape) > 1:
-        raise ValueError(
-            "prior_precision takes one output. Fit each column of y by itself, or use prior_scale."
-        )
-    prior = dist.MultivariateNormal(
-        jnp.broadcast_to(mean, shape), precision_matrix=precision / unit**2
-    )
-    return numpyro.sample("w", prior)
 
 
 def _numbers(value: Any, name: str) -> Any:
@@ -163,43 +177,24 @@ def _checked(value: Any, name: str, size: int, outputs: tuple[int, ...]) -> Any:
     return value
 
 
-def _precision(value: Any, size: int) -> Any:
-    value = _numbers(value, "prior_precision")
+def _precision(value: Any, name: str, shape: tuple[int, ...]) -> Any:
+    if len(shape) > 1:
+        raise ValueError(
+            f"{name} takes one output. Fit each column of y by itself, or use "
+            f"{name.replace('precision', 'scale')}."
+        )
+    value, size = _numbers(value, name), shape[0]
     if value.shape in [(), (size,)]:
         value = value * np.eye(size)
     if value.shape != (size, size):
-        raise ValueError(f"prior_precision has shape {value.shape}; wanted ({size}, {size}).")
+        raise ValueError(f"{name} has shape {value.shape}; wanted ({size}, {size}).")
     if isinstance(value, np.ndarray):
         try:
             root = np.linalg.cholesky(value)
             np.testing.assert_allclose(value, value.T, atol=1e-8 * root.max() ** 2)
         except (np.linalg.LinAlgError, AssertionError):
             raise ValueError(
-                "prior_precision is not symmetric positive definite. For flat directions use "
+                f"{name} is not symmetric positive definite. For flat directions use "
                 "np.inf in prior_scale; for a Laplacian use GraphNormal in a model of your own."
             ) from None
     return value
-
-
-def _moments(data: Any) -> tuple[Any, Any, int]:
-    """Each column's mean and a positive spread over the leading rows, and how many are complete."""
-    head = data[:PRIOR_ROWS]
-    count = max(head.shape[0], 1)
-    if isinstance(head, jax.core.Tracer):
-        mean, sd = jnp.nanmean(head, 0), jnp.nanstd(head, 0)
-        return mean, jnp.where(sd > 0, sd, jnp.where(mean != 0, abs(mean), 1.0)), head.shape[0]
-    with np.errstate(all="ignore"):
-        mean = head.sum(0) / count
-        if sparse.issparse(head):
-            square = head.multiply(head).sum(0) / count
-        else:
-            square = np.einsum("ij,ij->j", head, head) / count
-        variance, complete = square - mean**2, np.ones(head.shape[0], bool)
-        for j in np.flatnonzero(~(variance > 1e-6 * square)):  # cancellation, gaps or a constant
-            values = head[:, [j]].toarray()[:, 0] if sparse.issparse(head) else head[:, j]
-            complete &= (finite := np.isfinite(values))
-            values = values[finite] if finite.any() else np.zeros(1)
-            mean[j], variance[j] = values.mean(), values.var() if np.ptp(values) else values[0] ** 2
-            if not variance[j] and data.shape[0] > PRIOR_ROWS:  # it starts later, in small units
-                variance[j] = min(1.0, abs(data[:, [j]]).max()) ** 2
-    return mean, np.sqrt(np.where(variance > 0, variance, 1.0)), int(complete.sum())

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..errors import ImproperPosteriorError, NotConjugateError
+from ..errors import ImproperPosteriorError, MisreadError, NotConjugateError
 from ..reading.batches import Batches
 from ..reading.collapsed import Collapsed, Sites
 from ..reading.partitions import Partitions
 from ..reading.prepare import prepare
-from ..reading.structure import read
+from ..reading.structure import Reading, read
 from ..results.posterior import Posterior
 from ..results.replay import size_of
+from ..results.self_check import require_read_right
 from .exact import closed_form
 from .graph_posterior import fit_graph
 from .marginal_sampling import sample_marginal
 from .nuts import nuts, require_run
 from .partitioned import all_terms, first_rows
+from .probes import marginal_probes
 from .target import Target
 
 
@@ -44,42 +47,54 @@ def fit(
     if not parts and (graph := fit_graph(model, args, kwargs, **run)):
         return graph
     reading = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
-    if not reading.structure.sampled_sites:
+    try:
+        found = _with_the_block_solved(reading, parts, run)
+    except MisreadError as error:
+        found = str(error)
+        if not parts:
+            warnings.warn(f"{found}. The untouched model is sampled instead.", stacklevel=2)
+    if isinstance(found, Posterior):
+        return found
+    if parts:
+        raise ValueError(f"{found}, and plain NUTS needs the rows in memory. Use .compute().")
+    sampled = nuts(model, *args, **kwargs, **run)
+    structure = reading.structure.sampling(reading.structure.exact_sites, found)
+    method = f"{sampled.method} ({found})" if reading.block else sampled.method
+    return replace(sampled, method=method, structure=structure)
+
+
+def _with_the_block_solved(
+    reading: Reading, parts: Partitions | None, run: dict[str, Any]
+) -> Posterior | str:
+    """The posterior, or the reason why it takes plain NUTS."""
+    call, structure = reading.call, reading.structure
+    if not structure.sampled_sites:
         try:
             return closed_form(reading, parts)
+        except MisreadError:
+            raise
         except NotConjugateError:  # coefficients shared between several unknown noise variances
-            structure = reading.structure
-            sampled = tuple(name for name in structure.exact_sites if name not in reading.block)
-            reasons = {
-                **structure.reasons,
-                **dict.fromkeys(sampled, "its entries share coefficients"),
-            }
-            reading = replace(
-                reading,
-                structure=replace(
-                    structure, exact_sites=reading.block, sampled_sites=sampled, reasons=reasons
-                ),
-            )
-    call = reading.call
-    require_run(draws, chains, size_of(call, call.named("latent")))
-    if not parts and (not reading.block or any(call.sites[n].discrete for n in reading.shapes)):
-        return replace(nuts(model, *args, **kwargs, **run), structure=reading.structure)
+            scales = [name for name in structure.exact_sites if name not in reading.block]
+            structure = structure.sampling(scales, "its entries share coefficients")
+            reading = replace(reading, structure=structure)
+    require_run(run["draws"], run["chains"], size_of(call, call.named("latent")))
+    if not reading.block:
+        return "the model has no Gaussian block"
+    if any(call.sites[name].discrete for name in reading.shapes):
+        return "the model has a discrete latent site"
     sites = Sites(reading)
     target = Target(Collapsed(sites, all_terms(parts, sites) if parts else None))
     found = sample_marginal(target, reading, **run)
     if found is None:
-        if parts:
-            raise ValueError(
-                "importance sampling failed its checks, and this block is too large for NUTS on "
-                "the marginal."
-            )
-        return replace(nuts(model, *args, **kwargs, **run), structure=reading.structure)
+        return "importance sampling failed, and the block is too large for NUTS on the marginal"
     solution, method = found
-    for name in set(reading.structure.flat_sites) - set(reading.block):
+    for name in set(structure.flat_sites) - set(reading.block):
         if not np.abs(solution.chains.draws[name]).max() < 1e100:
             raise ImproperPosteriorError(
                 f"the posterior is improper: {name!r} has a flat prior, and the data let it grow "
                 "without bound. Give it a proper prior."
             )
+    checked = Collapsed(sites) if parts else target.collapsed
+    require_read_right(call, marginal_probes(checked, target, solution.chains.draws, run["seed"]))
     method = f"{method}, with the Gaussian block integrated out ({target.collapsed.engine.name})"
-    return Posterior(solution, Batches(call), method, reading.structure, not parts)
+    return Posterior(solution, Batches(call), method, structure, not parts)

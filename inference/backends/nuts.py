@@ -23,6 +23,7 @@ from tqdm.auto import tqdm
 from ..diagnostics.convergence import by_parameter, r_hat
 from ..reading.batches import Batches
 from ..reading.call import float64
+from ..reading.fingerprint import watch
 from ..reading.prepare import prepare
 from ..reading.program import evaluate
 from ..results.compiled import compile_with_data
@@ -60,6 +61,7 @@ def nuts(
         call.require_finite()
         raise
     warn_if_unmixed(found)
+    watch(call, {site: x[0, -1] for site, x in found.draws.items()})
     return Posterior(Sampled(call, found), Batches(call), "nuts")
 
 

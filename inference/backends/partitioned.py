@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl_models.regression import PRIOR_ROWS
-
 from ..reading import forms
 from ..reading.arguments import take
 from ..reading.batches import Batches, generic_values
@@ -22,14 +20,15 @@ from ..reading.prepare import prepare
 from ..reading.program import evaluate
 from ..reading.structure import read
 from ..results.conjugate import Conjugate
-from ..results.stream import rows_of
+from ..results.stream import PRIOR_OF_FIRST_ROWS, rows_of
 
+_HEAD_ROWS = 10_000  # enough to show a prior that is computed from the data, and quick to load
 _REFUSAL = "the model cannot be split by rows: "
 
 
 def first_rows(model: Callable[..., Any], parts: Partitions) -> Call:
     """The model on the leading rows, from which its prior and its structure are read."""
-    count = max(PRIOR_ROWS, 2 * parts.width)
+    count = max(_HEAD_ROWS, 2 * parts.width)
     more = parts.head(2 * count)
     fewer = {place: take(x, np.arange(min(count, len(x)))) for place, x in more.items()}
     head, longer = (prepare(model, *parts.arguments(rows)) for rows in (fewer, more))
@@ -41,7 +40,7 @@ def first_rows(model: Callable[..., Any], parts: Partitions) -> Call:
     if site := batches.changed_prior(longer):
         raise ValueError(
             f"{_REFUSAL}the prior of {site!r} is computed from the data. Compute what it needs "
-            "beforehand and pass that in (for linear_regression, as prior_scale)."
+            "beforehand and pass that in."
         )
     return head
 
@@ -63,6 +62,8 @@ def _stack(
 def all_terms(parts: Partitions, head: Sites) -> Terms:
     """The terms of all the partitions, on the coefficients of the leading rows."""
     call, batches = head.reading.call, Batches(head.reading.call).reduced
+    if call.empirical_rules:
+        raise ValueError(PRIOR_OF_FIRST_ROWS)
     observed = [name for name in call.named("observed") if name not in batches.fixed_sites]
     for name in (*observed, *call.named("factor")):
         if name not in head.terms:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import threading
 import traceback
-import weakref
+import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any, NoReturn
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
+from numpyro.primitives import Messenger
 from scipy import sparse
+
+from ppl_models import empirical
 
 from ..errors import NotConjugateError
 from .arguments import (
@@ -26,11 +30,12 @@ from .arguments import (
     label,
 )
 from .families import coordinate_shape
-from .missing import MaskMissing, unwrap
+from .missing import MaskMissing, obs_mask_pairs, unwrap
 from .program import evaluate, user_line
+from .watch import Watch
 
-_TRACING = threading.RLock()  # NumPyro keeps one stack of handlers for the whole process
-_TRULY_FLOAT32: weakref.WeakSet[Any] = weakref.WeakSet()
+TRACING = threading.RLock()  # NumPyro keeps one stack of handlers for the whole process
+_TRULY_NARROW: set[tuple[int, int]] = set()  # models, with a hash of their own float32 arrays
 
 
 @dataclass(frozen=True)
@@ -54,18 +59,22 @@ class Call:
     names: tuple[str, ...]  # of the model's positional parameters
     positional: int  # how many arguments go by position
     arguments: Mapping[Key, Argument]
+    watch: Watch = field(default_factory=Watch)
 
     def __reduce__(self) -> tuple:
-        return Call, tuple(getattr(self, f.name) for f in fields(self))
+        return Call, (self.model, self.names, self.positional, self.arguments)
 
     def run(self) -> Any:
         """The model on its data, with NaN observations masked: a model without arguments."""
-        with MaskMissing(self._has_gaps):
-            return self._unmasked()
+        with jax.core.eval_context():
+            priors = self.empirical_priors
+        return self._run(priors, masked=True)
 
-    def _unmasked(self) -> Any:
+    def _run(self, priors: Mapping[str, Any] | None, masked: bool) -> Any:
         args, kwargs = assembled(self.names, self.positional, self.arguments)
-        return self.model(*args, **kwargs)
+        missing = MaskMissing(self.has_gaps, self.observed_partner) if masked else nullcontext()
+        with missing, _Supply(priors):
+            return self.watch.as_fitted(self.model)(*args, **kwargs)
 
     def with_values(self, values: Mapping[Key, Any]) -> Call:
         """The same call with some arguments replaced."""
@@ -75,10 +84,17 @@ class Call:
         }
         return replace(self, arguments={**self.arguments, **changed})
 
-    def trace(self, values: Mapping[str, Any], *, masked: bool = True) -> dict[str, dict[str, Any]]:
+    def trace(
+        self,
+        values: Mapping[str, Any],
+        *,
+        masked: bool = True,
+        priors: Mapping[str, Any] | None = None,
+    ) -> dict[str, dict[str, Any]]:
         """NumPyro's trace, with unobserved sites at `values` or else at zero. For JAX to trace.
 
-        A value may be a function of the site's distribution.
+        A value may be a function of the site's distribution. Without `priors`, stand-ins take
+        the place of `empirical_priors`.
         """
 
         def value(site: dict[str, Any]) -> Any:
@@ -90,10 +106,8 @@ class Call:
             shape = site["kwargs"]["sample_shape"] + site["fn"].shape()
             return jnp.zeros(shape, int if site["fn"].support.is_discrete else float)
 
-        model = handlers.seed(
-            handlers.substitute(self.run if masked else self._unmasked, substitute_fn=value),
-            np.zeros(2, np.uint32),
-        )
+        model = handlers.substitute(partial(self._run, priors, masked), substitute_fn=value)
+        model = handlers.seed(model, np.zeros(2, np.uint32))
         tracer = handlers.trace(model)
         try:
             with handlers.block():
@@ -109,23 +123,46 @@ class Call:
                 "trace that: use jnp.where and jax.numpy functions."
             ) from error
 
-    @cached_property
+    @property
     def sites(self) -> dict[str, Site]:
         """The sample and deterministic sites, in the model's order."""
-        with _TRACING, jax.enable_x64(True):
+        return self._outline.sites
+
+    @property
+    def empirical_rules(self) -> dict[str, empirical.Rule]:
+        """By name, the priors that the model takes from all its rows."""
+        return self._outline.rules
+
+    @cached_property
+    def empirical_priors(self) -> dict[str, Any]:
+        """The parameters of those priors, as the model itself computes them."""
+
+        def computed() -> dict[str, Any]:
+            sites = self.trace({})
+            return {name: sites[name]["fn"]() for name in self.empirical_rules}
+
+        if not self.empirical_rules:
+            return {}
+        with float64(self):
+            return evaluate(computed)
+
+    @cached_property
+    def _outline(self) -> _Outline:
+        with TRACING, jax.enable_x64(True):
+            self.watch.settle(self.model)
             try:
-                sites, narrow = self._discover()
-                if not narrow or self.model in _TRULY_FLOAT32:
-                    return sites
+                outline = self._discover()
+                if outline.narrow is None or (id(self.model), outline.narrow) in _TRULY_NARROW:
+                    return outline
             except TypeError as error:
-                if "float32" not in str(error):
+                if "float32" not in str(error) and "int32" not in str(error):
                     raise
-            # An array that the model closes over stays float32 while JAX's caches hold it so.
+            # An array that the model closes over stays 32 bits wide while JAX's caches hold it so.
             jax.clear_caches()
-            sites, narrow = self._discover()
-            if narrow:
-                _TRULY_FLOAT32.add(self.model)
-            return sites
+            outline = self._discover()
+            if outline.narrow is not None:
+                _TRULY_NARROW.add((id(self.model), outline.narrow))
+            return outline
 
     def named(self, kind: str) -> tuple[str, ...]:
         """The names of the sites of one kind."""
@@ -188,6 +225,12 @@ class Call:
     def explain_nonfinite(self) -> NoReturn:
         """Raise, saying where the NaN or infinity in the model's rows came from."""
         self.require_finite()
+        if gappy := [name for name, x in self.observed.items() if np.isnan(x).any()][:-1]:
+            raise ValueError(
+                f"the model computes a NaN from its data, perhaps from a missing value of "
+                f"{gappy[0]!r} that a later site reads. Drop those rows, or give that site "
+                "obs_mask, which infers them."
+            )
         raise ValueError(
             "the model computes a NaN or an infinity from its data, as with the log of a negative "
             "number or a division by zero. Check the means and scales of its sites."
@@ -213,11 +256,23 @@ class Call:
                 excused[gaps] = True
         return excused
 
-    def _has_gaps(self, site: str, size: int) -> bool:
-        """Whether an observed value that JAX computes takes a NaN over from an argument."""
+    def has_gaps(self, site: str, value: Any) -> bool:
+        """Whether an observed value holds a NaN, or if JAX computes it, takes one from the data."""
+        if not isinstance(value, jax.core.Tracer):
+            return np.asarray(value).dtype.kind == "f" and bool(np.isnan(value).any())
         arrays = [a.value for a in self.arguments.values() if isinstance(a.value, np.ndarray)]
-        gaps = any(a.size == size and a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
-        return gaps and site in self._sites_with_nan
+        gaps = (a.size == value.size and a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
+        return value.dtype.kind == "f" and any(gaps) and site in self._sites_with_nan
+
+    def observed_partner(self, site: str) -> str | None:
+        """For a latent site that `obs_mask` made, the observed one."""
+        return self._obs_mask_pairs.get(site) if site.endswith("_unobserved") else None
+
+    @cached_property
+    def _obs_mask_pairs(self) -> dict[str, str]:
+        pairs: dict[str, str] = {}
+        jax.make_jaxpr(lambda: pairs.update(obs_mask_pairs(self.trace({}, masked=False))))()
+        return pairs
 
     @cached_property
     def _sites_with_nan(self) -> set[str]:
@@ -230,8 +285,8 @@ class Call:
         with jax.core.eval_context():
             return {name for name, found in evaluate(look).items() if found}
 
-    def _discover(self) -> tuple[dict[str, Site], bool]:
-        sites = {}
+    def _discover(self) -> _Outline:
+        sites, rules = {}, {}
 
         def look() -> None:
             for name, message in self.trace({}).items():
@@ -245,6 +300,8 @@ class Call:
                     )
                 if kind := site_kind(message):
                     sites[name] = _describe(message, kind)
+                elif message["type"] == empirical.MESSAGE:
+                    rules[name] = message["rule"]
 
         try:
             constants = jax.make_jaxpr(look)().consts
@@ -254,7 +311,30 @@ class Call:
             if any(sparse.issparse(a.value) for a in self.arguments.values()):
                 error.add_note("Multiply by a sparse matrix with the operator, as in X @ w.")
             raise
-        return sites, any(c.dtype == np.float32 and not isinstance(c, jax.Array) for c in constants)
+        narrow = [c for c in constants if c.dtype == np.float32 and not isinstance(c, jax.Array)]
+        digest = zlib.crc32(b"".join(np.asarray(c).tobytes() for c in narrow)) if narrow else None
+        return _Outline(sites, rules, digest)
+
+
+class _Outline(NamedTuple):
+    sites: dict[str, Site]
+    rules: dict[str, empirical.Rule]
+    narrow: int | None  # a hash of the model's float32 constants, if it has any
+
+
+class _Supply(Messenger):
+    """Give a model its empirical priors, and the same random keys on every run, as MCMC does."""
+
+    def __init__(self, priors: Mapping[str, Any] | None) -> None:
+        super().__init__()
+        self.priors, self.keys = priors, count()
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "prng_key" and msg["value"] is None and msg["kwargs"]["rng_key"] is None:
+            msg["value"] = jax.random.fold_in(jax.random.key(0), next(self.keys))
+        elif msg["type"] == empirical.MESSAGE:
+            given = (self.priors or {}).get(msg["name"])
+            msg["value"] = msg["rule"].stand_in() if given is None else given
 
 
 _CONVERSIONS = (jax.errors.TracerArrayConversionError, jax.errors.TracerIntegerConversionError)
@@ -264,7 +344,8 @@ _CONVERSIONS = (jax.errors.TracerArrayConversionError, jax.errors.TracerIntegerC
 def float64(call: Call) -> Iterator[None]:
     """The context in which to trace `call.run`: double precision, and one thread at a time."""
     call.sites  # noqa: B018
-    with _TRACING, jax.enable_x64(True):
+    with TRACING, jax.enable_x64(True):
+        call.watch.settle(call.model)
         yield
 
 

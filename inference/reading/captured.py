@@ -1,20 +1,20 @@
-"""Watch what a model closes over, so that a kept trace is dropped when any of it changes."""
+"""A quick look at what a model closes over, so that a stream notices a change at once.
+
+No result depends on it. A kept trace is that of the fitted model, whatever this overlooks.
+"""
 
 from __future__ import annotations
 
-import sysconfig
 from collections.abc import Callable
 from functools import partial
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 from numpyro.primitives import Messenger
 
-import ppl_models
-
-_LIBRARIES = (*(sysconfig.get_path(p) for p in ("stdlib", "purelib")), ppl_models.__path__[0])
+from .bindings import LIBRARIES, outer_names
 
 
 class _UnknownError(Exception):
@@ -38,17 +38,17 @@ def captured(model: Any) -> Callable[[], list[Any]] | None:
 def _visit(value: Any, found: list[Any], seen: set[int]) -> None:
     if isinstance(value, FunctionType):
         found.append(value)
-        if id(value) in seen or value.__code__.co_filename.startswith(_LIBRARIES):
+        if id(value) in seen:
             return
         seen.add(id(value))
-        reached = [cell.cell_contents for cell in value.__closure__ or ()]
-        reached += [value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__]
-        reached += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        reached = [item for _, item in outer_names(value)]
+        if not value.__code__.co_filename.startswith(LIBRARIES):
+            reached += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     elif isinstance(value, int | float | str | None):
         return found.append(value)
     elif isinstance(value, ModuleType | type):
         module = value if isinstance(value, ModuleType) else __import__(value.__module__)
-        if not (getattr(module, "__file__", None) or _LIBRARIES[0]).startswith(_LIBRARIES):
+        if not (getattr(module, "__file__", None) or LIBRARIES[0]).startswith(LIBRARIES):
             raise _UnknownError
         return None
     elif isinstance(value, np.ndarray | np.generic | jax.Array) and value.size <= 10_000:
@@ -63,8 +63,3 @@ def _visit(value: Any, found: list[Any], seen: set[int]) -> None:
         raise _UnknownError
     for item in reached:
         _visit(item, found, seen)
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in _names(c)]
-    return [*code.co_names, *inner]

@@ -51,7 +51,7 @@ class Sites:
     """The Gaussian sites of a reading, in terms of coefficients that the other sites set."""
 
     def __init__(self, reading: Reading) -> None:
-        self.reading = reading
+        self.reading = reading = reading.with_priors(reading.call.empirical_priors)
         self.sampled = tuple(name for name in reading.shapes if name not in reading.block)
         self.size = sum(prod(reading.shapes[name]) for name in reading.block)
         self._reader = reader = Interpreter(self.size)
@@ -169,6 +169,12 @@ class Collapsed:
         energy, draws = self.engine(on, phi, rng)
         logs = (counts[:, None] * on.xp.log(phi[logged])).sum(0)
         return constant + on.product(linear, phi)[0] - logs - energy / 2, draws
+
+    def log_joint(self, phi: np.ndarray, z: np.ndarray) -> float:
+        """The density of the Gaussian sites at one φ, and the block at z of shape (size, 1)."""
+        _, linear, logged, counts = self._normaliser
+        squares = (self._system.residuals(NUMPY, phi[:, None], z) ** 2).sum()
+        return self._terms.log_norm + (linear @ phi)[0] - counts @ np.log(phi[logged]) - squares / 2
 
     def block(self, phi: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
         """The block's sites, of shape (batch, ...), from coordinates of shape (size, batch)."""

@@ -50,7 +50,7 @@ def is_flat(base: dist.Distribution) -> bool:
 
 def is_improper(base: dist.Distribution, mask: Any) -> bool:
     masked = isinstance(mask, bool | np.ndarray) and not np.all(mask)
-    return masked or type(base) is dist.ImproperUniform
+    return masked or type(base) in (dist.ImproperUniform, ReferenceVariance)
 
 
 def is_gaussian(site: dict[str, Any]) -> bool:
@@ -128,8 +128,8 @@ def noise_prior(site: dict[str, Any]) -> tuple[float, Any] | None:
     if type(base) not in signs or mask is not True or site["scale"] is not None:
         return None
     sign, b = signs[type(base)], jnp.asarray(base.rate, float)
-    a = base.concentration - getattr(base, "spent", 0) / 2
-    c = a * jnp.log(b) - lax.lgamma(jnp.asarray(base.concentration, float))
+    a = jnp.asarray(base.concentration, float)
+    c = 0.0 if type(base) is ReferenceVariance else a * jnp.log(b) - lax.lgamma(a)
     return sign, tuple(jnp.broadcast_to(x, jnp.shape(site["value"])) for x in (a, b, c))
 
 

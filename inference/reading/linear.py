@@ -63,6 +63,14 @@ class Stack(NamedTuple):
             total += np.bincount(np.broadcast_to(group, squares.shape), squares, len(total))
         return total
 
+    def column_norms(self, size: int) -> np.ndarray:
+        """The length of each coordinate's column."""
+        squares = (
+            (m * m).sum(0) if sparse.issparse(m) else np.einsum("ij,ij->j", m, m)
+            for m in self.matrices
+        )
+        return np.sqrt(sum(squares, np.zeros(size + 1)))[:-1]
+
     def is_finite(self) -> bool:
         stored = (m if type(m) is np.ndarray else m.data for m, _, _ in self.pieces)
         return isfinite(sum(values.sum() for values in stored) + self.log_norm)
@@ -86,12 +94,16 @@ def _compacted(pieces: Sequence[Piece], rows: int, groups: int) -> Piece:
 
 
 class LinearSites:
-    """The rows of some sites of a reading, at unit noise. Calling it takes the traced data."""
+    """The rows of some sites of a reading, at unit noise. Calling it takes the traced data.
 
-    def __init__(self, reading: Reading, names: Sequence[str]) -> None:
+    Rows are grouped by their unknown noise variance. With known noise, they are grouped by the
+    last axis of the sites if there are several `outputs`.
+    """
+
+    def __init__(self, reading: Reading, names: Sequence[str], outputs: int = 1) -> None:
         self._reading = reading
         self._rows = {name: reading.rows[name] for name in names if name in reading.rows}
-        self._has_event = [reading.call.sites[name].event_dim > 0 for name in self._rows]
+        self._has_event = [reading.has_event[name] for name in self._rows]
         constants = [reading.others[name][0] for name in names if name in reading.others]
         self._program = reading.program.only(
             [v for r in self._rows.values() for v in r] + constants
@@ -100,7 +112,7 @@ class LinearSites:
         self._keys = np.arange(self.size + 1)
         self._reader = Interpreter(self.size)
         given = inputs(self._reader, reading.shapes, reading.block)
-        self.groups = 1
+        self.groups = outputs
         if reading.noise:
             given[reading.noise.name] = np.ones(reading.shapes[reading.noise.name])
             self.groups = given[reading.noise.name].size
@@ -110,7 +122,7 @@ class LinearSites:
         """Each site's rows with their noise groups, and the log density of the constant sites."""
         out = self._reader.run(self._program, [*self._inputs, *data])
         width, noise = len(Rows._fields), self._reading.noise
-        groups: Any = [_ONE_GROUP] * len(self._rows)
+        groups: Any = [np.arange(self.groups) if self.groups > 1 else _ONE_GROUP] * len(self._rows)
         if noise and self.groups > 1:
             scales = self._program.only(rows.scale for rows in self._rows.values())
             groups = noise_groups(scales, self._reading.shapes, noise.name, noise.sign, *data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -31,29 +31,57 @@ def _remask(fn: dist.Distribution, shape: tuple[int, ...], mask: Any) -> dist.Di
     return base.expand(batch).mask(mask).to_event(fn.event_dim - base.event_dim)
 
 
+def obs_mask_pairs(sites: Mapping[str, dict[str, Any]]) -> dict[str, str]:
+    """For each latent site that `obs_mask` has made in a trace, the name of its observed one."""
+    pairs = {}
+    for name, site in sites.items():
+        observed, latent = (sites.get(f"{name}_{end}") for end in ("observed", "unobserved"))
+        if site["type"] != "deterministic" or not (observed and latent):
+            continue
+        if observed.get("is_observed") and latent.get("is_observed") is False:
+            # `scan` rebuilds the distributions, so there the names have to do.
+            same = unwrap(observed["fn"])[0] is unwrap(latent["fn"])[0]
+            if same or latent.get("_control_flow_done"):
+                pairs[latent["name"]] = observed["name"]
+    return pairs
+
+
 class MaskMissing(Messenger):
     """Mask NaN observations, and check that no observation is counted twice by broadcasting.
 
-    `obs_mask` leaves the unused entries of its `_unobserved` site with no density at all. They
-    get their distribution back, which makes the posterior proper and changes nothing else.
+    `obs_mask` leaves the unused entries of its latent site with no density at all. They get their
+    distribution back, unscaled, which makes the posterior proper and changes nothing else.
     """
 
-    def __init__(self, has_gaps: Callable[[str, int], bool]) -> None:
+    def __init__(
+        self, has_gaps: Callable[[str, Any], bool], partner: Callable[[str], str | None]
+    ) -> None:
         super().__init__()
-        self.has_gaps = has_gaps  # for a traced value, by the site's name and the value's size
+        self.has_gaps = has_gaps  # by a site's name and value
+        self.partner = partner  # of a latent site that `obs_mask` made
         self.observed_masks: dict[str, Any] = {}
+        self.with_nan: dict[str, Any] = {}
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] != "sample" or type(unwrap(msg["fn"])[0]) is dist.Unit:
             return
         name, fn = msg["name"], msg["fn"]
+        base, mask = unwrap(fn)
         if msg["is_observed"]:
-            self.observed_masks[name] = unwrap(fn)[1]
+            self.observed_masks[name] = mask
             self._mask_nan(msg)
-        elif name.endswith("_unobserved"):
-            partner = self.observed_masks.get(name.removesuffix("unobserved") + "observed")
-            if partner is not None:
-                msg["fn"] = _remask(fn, fn.shape(), unwrap(fn)[1] | partner)
+        elif partner := self.partner(name):
+            unused = self.observed_masks[partner]
+            msg["fn"] = _remask(fn, fn.shape(), mask | unused)
+            if msg["scale"] is not None:
+                unused = jnp.broadcast_to(unused, fn.shape()[: len(fn.shape()) - base.event_dim])
+                joined = tuple(range(base.event_dim - fn.event_dim, 0))
+                msg["scale"] = jnp.where(unused.any(joined), 1.0, msg["scale"])
+
+    def postprocess_message(self, msg: dict[str, Any]) -> None:
+        """The handlers outside have seen a filler for each NaN. The model gets the NaN back."""
+        if msg["type"] == "sample" and msg["name"] in self.with_nan:
+            msg["value"] = self.with_nan.pop(msg["name"])
 
     def _mask_nan(self, msg: dict[str, Any]) -> None:
         name, fn, value = msg["name"], msg["fn"], msg["value"]
@@ -61,9 +89,7 @@ class MaskMissing(Messenger):
         if not traced:
             msg["value"] = value = np.asarray(value)
         shape = _observed_shape(name, value.shape, fn.shape())
-        if value.dtype.kind != "f":
-            return
-        if not (self.has_gaps(name, value.size) if traced else np.isnan(value).any()):
+        if not self.has_gaps(name, value):
             return
         base, mask = unwrap(fn)
         xp: Any = jnp if traced else np
@@ -75,6 +101,7 @@ class MaskMissing(Messenger):
                 f"site {name!r} has a NaN in part of one {type(base).__name__} observation. "
                 "Make the vector a latent site, and observe its entries through a Normal."
             )
+        self.with_nan[name] = value
         msg["fn"] = _remask(fn, shape, mask & ~missing.squeeze(event))
         msg["value"] = jnp.where(missing, base.support.feasible_like(value), value)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from ppl_models.empirical import Rule
 
 from ..errors import ImproperPosteriorError
 from ..gaussian.base import SingularError
@@ -22,6 +24,7 @@ from .families import Rows
 from .missing import unwrap
 from .prepare import prepare
 from .program import Program, trace
+from .watch import Watch
 
 COORDINATE_LIMIT = 5_000_000
 
@@ -41,6 +44,13 @@ class Structure:
             f"{name:<{width}}  {'exact  ' if name in self.exact_sites else 'sampled'}  {reason}"
             for name, reason in self.reasons.items()
         )
+
+    def sampling(self, sites: Sequence[str], why: str) -> Structure:
+        """The same, where these sites are sampled after all."""
+        exact = tuple(name for name in self.exact_sites if name not in sites)
+        sampled = tuple(name for name in self.reasons if name not in exact)
+        reasons = {**self.reasons, **{name: why for name in self.exact_sites if name in sites}}
+        return Structure(exact, sampled, reasons, self.flat_sites)
 
 
 def analyze(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Structure:
@@ -70,6 +80,25 @@ class Reading:
     zero_sum: Mapping[str, np.ndarray]
     noise: Noise | None
     structure: Structure
+    # For each prior that is taken from all the rows, the constants that hold it, and its rule.
+    empirical: Mapping[str, tuple[Sequence[int], Rule]]
+    has_event: Mapping[str, bool]  # whether the last axis of a site's rows lies within one event
+
+    def with_priors(self, priors: Mapping[str, Any]) -> Reading:
+        """With these parameters of the empirical priors, in place of the stand-ins."""
+        constants = dict(self.program.constants)
+        for name, (variables, _) in self.empirical.items():
+            constants.update(zip(variables, jax.tree.leaves(priors[name]), strict=True))
+        return replace(self, program=replace(self.program, constants=constants))
+
+    def of_priors(self, sites: Sequence[str]) -> Reading:
+        """The part that these sites and the noise need, which holds none of the data."""
+        rows = {name: self.rows[name] for name in sites if name in self.rows}
+        others = {name: self.others[name] for name in sites if name in self.others}
+        kept = [v for group in (*rows.values(), *others.values()) for v in group]
+        program = self.program.only([*kept, *(self.noise.prior if self.noise else ())])
+        call = replace(self.call, arguments={}, watch=Watch())
+        return replace(self, call=call, program=program, rows=rows, others=others)
 
 
 def read(call: Call, traced: tuple[Key, ...] = ()) -> Reading:
@@ -82,7 +111,7 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Reading:
         )
     excluded: dict[str, str] = {}
     while True:
-        program, found, facts = _trace(call, excluded, traced)
+        program, found, facts, empirical = _trace(call, excluded, traced)
         latent = call.named("latent")
         depends = dependence(program, [*latent, *[None] * len(traced)])
         reasons, block = _choose(call, found, facts, depends, excluded)
@@ -108,9 +137,9 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Reading:
     structure = Structure(exact, sampled, reasons, tuple(facts["flat"]))
     shapes, zero_sum = facts["shapes"], facts["zero_sum"]
     others = {k: v for k, v in found["others"].items() if not (noise and k == noise.name)}
-    return Reading(
-        call, program, shapes, block, rows, others, found["embedded"], zero_sum, noise, structure
-    )
+    has_event = {name: call.sites[name].event_dim > 0 for name in rows}
+    solved = (shapes, block, rows, others, found["embedded"], zero_sum, noise, structure)
+    return Reading(call, program, *solved, empirical, has_event)
 
 
 def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> tuple:
@@ -123,6 +152,7 @@ def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> 
     }
     shapes |= subspace
     facts: dict[str, Any] = {"shapes": shapes, "zero_sum": {}, "flat": [], "type": {}, "sign": {}}
+    facts["why"] = {}
 
     def densities(sites: dict, inputs: dict) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {"rows": {}, "others": {}, "embedded": {}, "noise": {}}
@@ -131,7 +161,9 @@ def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> 
                 continue
             base, mask = unwrap(site["fn"])
             facts["type"][name] = type(base).__name__
-            if name in inputs and families.is_improper(base, mask):
+            facts["why"][name] = getattr(base, "why_not_conjugate", None)
+            flat_at_times = bool(call.empirical_rules) and isinstance(mask, jax.core.Tracer)
+            if name in inputs and (flat_at_times or families.is_improper(base, mask)):
                 facts["flat"].append(name)
             if name in subspace:
                 found["embedded"][name] = site["value"]
@@ -152,9 +184,10 @@ def _trace(call: Call, excluded: Mapping[str, str], traced: tuple[Key, ...]) -> 
                 found["others"][name] = (total, *bounds)
         return found
 
-    program, found = _run(call, shapes, subspace, traced, densities)
+    program, found, empirical = _run(call, shapes, subspace, traced, densities)
     order = list(call.sites)
-    return program, {k: {n: v[n] for n in order if n in v} for k, v in found.items()}, facts
+    found = {k: {n: v[n] for n in order if n in v} for k, v in found.items()}
+    return program, found, facts, empirical
 
 
 def _choose(
@@ -165,7 +198,8 @@ def _choose(
     against: dict[str, str] = {}
     for name in latent:
         if name in found["others"]:
-            against[name] = excluded.get(name) or f"its {facts['type'][name]} prior is not Gaussian"
+            plain = f"its {facts['type'][name]} prior is not Gaussian"
+            against[name] = excluded.get(name) or facts["why"][name] or plain
     for name, variables in found["others"].items():
         what = "factor" if call.sites[name].kind == "factor" else f"{facts['type'][name]} site"
         for variable in variables:
@@ -281,23 +315,35 @@ def _run(
     subspace: Container[str],
     traced: tuple[Key, ...],
     pick: Callable[[dict, dict], Any],
-) -> tuple[Program, Any]:
-    """Trace `pick(sites, coordinates)`, with the coordinates and `traced` arguments for inputs."""
+) -> tuple[Program, Any, dict[str, tuple[list[int], Rule]]]:
+    """Trace `pick(sites, coordinates)`, with the coordinates and `traced` arguments for inputs.
 
-    def picked(values: list[Any], data: list[Any]) -> Any:
+    The stand-ins for empirical priors are traced too, and then become constants of the program.
+    """
+    rules = call.empirical_rules
+
+    def picked(values: list[Any], data: list[Any], priors: list[Any]) -> Any:
         inputs = dict(zip(shapes, values, strict=True))
-        bound = call.with_values(dict(zip(traced, data, strict=True)))
+        bound = call.with_values(dict(zip(traced, data, strict=True))) if traced else call
         embedded = {
             n: partial(families.embed, coordinates=x) for n, x in inputs.items() if n in subspace
         }
-        return pick(bound.trace(inputs | embedded), inputs)
+        given = dict(zip(rules, priors, strict=True))
+        return pick(bound.trace(inputs | embedded, priors=given), inputs)
 
     dtypes = {name: np.int64 if call.sites[name].discrete else np.float64 for name in shapes}
     values = [jax.ShapeDtypeStruct(shape, dtypes[name]) for name, shape in shapes.items()]
+    data = [np.asarray(call.arguments[key].value).view() for key in traced]
+    priors = [rule.stand_in() for rule in rules.values()]
     with float64(call):
-        return trace(
-            picked, values, [np.asarray(call.arguments[key].value).view() for key in traced]
-        )
+        program, found = trace(picked, values, data, priors)
+    spare = iter(program.inputs[len(values) + len(data) :])
+    program.inputs, empirical = program.inputs[: len(values) + len(data)], {}
+    for (name, rule), prior in zip(rules.items(), priors, strict=True):
+        constants = {next(spare): value for value in jax.tree.leaves(prior)}
+        program.constants |= constants
+        empirical[name] = list(constants), rule
+    return program, found, empirical
 
 
 def zero_sum_groups(reading: Reading) -> np.ndarray | None:

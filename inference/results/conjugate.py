@@ -23,22 +23,12 @@ from ..reading.interpreter import Interpreter
 from ..reading.linear import Stack
 from ..reading.program import Program
 from ..reading.structure import coordinate_name, improper, read_values
+from .empirical import EmpiricalPrior, NoisePrior
 from .prediction import Prediction
 from .replay import require_room
 from .solution import Chains, LeaveOneOut
 
 MONTE_CARLO_DRAWS = 20_000  # for deterministic sites that are not linear in the Gaussian ones
-
-
-class NoisePrior(NamedTuple):
-    """Each variance v has the density exp(c − (a + 1) log v − b / v)."""
-
-    name: str
-    shape: tuple[int, ...]
-    sign: float  # the site is the variance to this power
-    a: np.ndarray
-    b: np.ndarray
-    c: np.ndarray
 
 
 class Solved(NamedTuple):
@@ -74,14 +64,27 @@ class Conjugate:
     prior: Stack
     data: Stack
     data_sites: tuple[str, ...]
+    empirical: EmpiricalPrior | None = None  # with it, read `priors` and not `prior` or `noise`
+    closed: bool = False  # to further rows, since its prior follows the data and cannot be redone
 
     def __reduce__(self) -> tuple:
         return Conjugate, tuple(getattr(self, f.name) for f in fields(self))
 
     def with_data(self, data: Stack, call: Call) -> Conjugate:
-        return Conjugate(
-            call, self.shapes, self.zero_sum, self.noise, self.prior, data, self.data_sites
-        )
+        fixed = (self.shapes, self.zero_sum, self.noise, self.prior)
+        return Conjugate(call, *fixed, data, self.data_sites, self.empirical, self.closed)
+
+    @cached_property
+    def empirical_priors(self) -> dict[str, Any]:
+        """The parameters of a prior that follows the data."""
+        return self.empirical.parameters(self.call, self.data) if self.empirical else {}
+
+    @cached_property
+    def priors(self) -> tuple[Stack, NoisePrior | None]:
+        """The priors of the block and of the noise that go with these data."""
+        if self.empirical is None:
+            return self.prior, self.noise
+        return self.empirical.priors(self.call, self.empirical_priors)
 
     @property
     def latent(self) -> tuple[str, ...]:
@@ -113,7 +116,7 @@ class Conjugate:
         found = np.zeros(self.size, int)
         if len(self.prior.counts) > 1:
             places = []
-            for matrix, _, group in self.prior.pieces + self.data.pieces:
+            for matrix, _, group in self.priors[0].pieces + self.data.pieces:
                 rows, columns = matrix[:, :-1].nonzero()
                 places.append((columns, np.broadcast_to(group, matrix.shape[0])[rows]))
             columns, groups = map(np.concatenate, zip(*places, strict=True))
@@ -129,33 +132,44 @@ class Conjugate:
     def gaussian(self) -> Gaussian:
         try:
             shapes = list(self.shapes.values())
-            return solve(self.prior.matrices, self.data.matrices, shapes, self.zero_sum)
+            return solve(self.priors[0].matrices, self.data.matrices, shapes, self.zero_sum)
         except SingularError as error:
             raise improper(self.call, self.shapes, error) from None
 
     @cached_property
     def solved(self) -> Solved:
-        gaussian, both = self.gaussian, (self.prior, self.data)
+        (prior, noise), gaussian = self.priors, self.gaussian
+        both = (prior, self.data)
         point = np.append(gaussian.mean, 1.0)
         squares = sum(stack.squares(point) for stack in both)
         free = np.ones(self.size) if self.zero_sum is None else _free(self.zero_sum)
         log_evidence = sum(stack.log_norm for stack in both) - gaussian.log_det / 2
         log_evidence += free.sum() * np.log(2 * np.pi) / 2
-        if self.noise is None:
+        groups = len(prior.counts)
+        if noise is None:
             log_evidence -= np.sum(squares) / 2
-            return Solved(gaussian, point, np.full(1, np.inf), np.ones(1), float(log_evidence))
-        spare = (
-            self.prior.counts + self.data.counts - np.bincount(self.group, free, len(self.noise.a))
-        )
-        a, b = self.noise.a + spare / 2, self.noise.b + squares / 2
+            known = np.full(groups, np.inf), np.ones(groups)
+            return Solved(gaussian, point, *known, float(log_evidence))
+        spare = prior.counts + self.data.counts - np.bincount(self.group, free, groups)
+        a, b = noise.a + spare / 2, noise.b + squares / 2
         if not (a > 0).all():
             raise ImproperPosteriorError(
-                f"the posterior is improper: {self.noise.name!r} needs {int(-2 * a.min()) + 1} "
-                "more rows than the fit holds. Add rows, forget less, or give the noise or a "
-                "proper prior."
+                f"the posterior is improper: {noise.name!r} needs {int(-2 * a.min()) + 1} more "
+                "rows than the fit holds. Add rows, forget less, or give it a proper prior."
             )
-        log_evidence += (self.noise.c + gammaln(a) - a * np.log(b)).sum()
+        log_evidence += (noise.c + gammaln(a) - a * np.log(b)).sum()
         return Solved(gaussian, point, a, b, float(log_evidence))
+
+    def log_joint(self, z: np.ndarray, variance: np.ndarray) -> float:
+        """The log density of the data and the latent sites, at these coordinates and variances."""
+        (prior, noise), point, logs = self.priors, np.append(z, 1.0), np.log(variance)
+        total = sum(
+            stack.log_norm - (stack.counts * logs + stack.squares(point) / variance).sum() / 2
+            for stack in (prior, self.data)
+        )
+        if noise:  # the density of the site itself, which may be the precision
+            total += (noise.c - (noise.a + noise.sign) * logs - noise.b / variance).sum()
+        return float(total)
 
     def mean(self, site: str) -> np.ndarray:
         if self.noise and site == self.noise.name:
@@ -243,13 +257,19 @@ class Conjugate:
 
     def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
         require_room(n, self.size, "Ask for fewer draws.")
-        rng, solved, found = np.random.default_rng(seed), self.solved, {}
-        draws = self.gaussian.noise(rng, n)
+        rng, solved = np.random.default_rng(seed), self.solved
+        draws, variance = self.gaussian.noise(rng, n), np.ones((n, 1))
         if self.noise:
             variance = solved.b / rng.gamma(solved.a, size=(n, len(solved.a)))
             draws *= np.sqrt(variance)[:, self.group if len(solved.a) > 1 else [0]]
-            found[self.noise.name] = (variance**self.noise.sign).reshape(n, *self.noise.shape)
         draws += solved.point[:-1]
+        return self.values_at(draws, variance)
+
+    def values_at(self, draws: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
+        """The latent sites, from coordinates and noise variances with one draw in each row."""
+        n, found = len(draws), {}
+        if self.noise:
+            found[self.noise.name] = (variance**self.noise.sign).reshape(n, *self.noise.shape)
         start = 0
         for site, shape in self.shapes.items():
             values, start = draws[:, start : start + prod(shape)], start + prod(shape)

@@ -36,7 +36,7 @@ class _Events(NamedTuple):
 
 
 def leave_one_out(solution: Conjugate, call: Call) -> LeaveOneOut:
-    linear = LinearSites(read(call), solution.data_sites)
+    linear = LinearSites(read(call), solution.data_sites, len(solution.data.counts))
     sites = list(linear.values()[0])
     if not sites:
         raise ValueError("the model has no observation to leave out; pass its data with obs=")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,15 @@ import numpy as np
 
 from ..reading.batches import Batches
 from ..reading.call import Call
+from ..reading.fingerprint import reopen, watched_alone
 from ..reading.linear import Stack
 from ..reading.partitions import Partitions
 from ..reading.structure import Structure, read
+from ..reading.watch import Watch
 from .conjugate import Conjugate
 from .conjugate_prediction import predict_batch
+from .conjugate_probes import check_closed_form
+from .format_1 import upgraded
 from .prediction import BySite, Prediction
 from .solution import Solution
 from .stream import checked_rows, rows_of, start
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from xarray import DataTree
 
-FORMAT = 1  # of pickles
+FORMAT = 2  # of pickles
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +49,8 @@ class Posterior:
 
     def __reduce__(self) -> tuple:
         parts = (self.solution, self._batches, self.method, self.structure, self._has_rows)
-        return restore, (FORMAT, type(self), *parts)
+        fingerprint = self._watch.fingerprint
+        return restore, (FORMAT, type(self), *parts, fingerprint and fingerprint.stored())
 
     @cached_property
     def mean(self) -> Mapping[str, np.ndarray]:
@@ -77,6 +82,7 @@ class Posterior:
 
         if not isinstance(n, Integral) or n < 1:
             raise ValueError(f"n is {n!r}; give the number of draws, a positive integer.")
+        self._watch.doubt()
         draws = self.solution.sample(n, seed)
         derived = [self._known(site) for site in self._sites if site not in draws]
         return draws | replay(self._batches.first, draws, derived)
@@ -86,6 +92,10 @@ class Posterior:
 
         Settings that the fit was given need not be repeated, and the observations are left out.
         """
+        self._watch.doubt()
+        return self._predict(args, kwargs).preceded_by(self._watch.doubt)
+
+    def _predict(self, args: tuple, kwargs: dict[str, Any]) -> Prediction:
         if not args and not kwargs:
             return self.solution.predict(self.call)
         if parts := Partitions.among(args, kwargs):
@@ -102,32 +112,40 @@ class Posterior:
         return self.solution.predict(call)
 
     def update(self, *args: Any, **kwargs: Any) -> Posterior:
-        """The posterior given one more row or batch. The prior stays that of the first rows."""
+        """The posterior given one more row or batch. The prior counts once."""
+        # Whoever rebinds a name between two updates may mean it, so here that is not undone.
+        self._watch.doubt(as_it_is_now=True)
         solution, batches = self._closed_form("update"), self._stream
+        batches.first.watch.doubt(as_it_is_now=True)
         call = batches.bind(args, kwargs)
         if batches.is_empty(call):
             return self
         if batches.is_empty(batches.first):  # priors that follow the data have waited for some
-            batches = Batches(call)
-            solution, batches = start(read(call), batches), batches.reduced
-            return self._streamed(solution, solution.data, batches)
+            call.watch.settle(call.model)
+            batches = Batches(replace(call, watch=Watch()))
+            solution = start(read(batches.first), batches)
+            check_closed_form(solution, solution)
+            return Posterior(solution, batches, self.method, self.structure).without_rows(
+                solution.data
+            )
         data = solution.data.merged(rows_of(solution, batches, call))
-        return self._streamed(solution, data, batches)
+        return self.without_rows(data)
 
     def forget(self, factor: float) -> Posterior:
         """The posterior with the likelihood of all data so far raised to `factor`, in [0, 1]."""
-        solution, batches = self._closed_form("forget"), self._stream
+        solution = self._closed_form("forget")
         if not 0 <= factor <= 1:
             raise ValueError(
                 f"factor is {factor!r}; give the share of the data's weight to keep, from 0 to 1."
             )
-        data = solution.data.discounted(factor)
-        return self._streamed(solution, data, batches)
+        self._watch.doubt()
+        return self.without_rows(solution.data.discounted(factor))
 
     def summary(self, **options: Any) -> pd.DataFrame:
         """One row for each parameter, under ArviZ's column names."""
         from ..diagnostics.summary import summary
 
+        self._watch.doubt()
         return summary(self, **options)
 
     def loo(self, *args: Any, **kwargs: Any) -> Any:
@@ -140,6 +158,7 @@ class Posterior:
         """A labelled DataTree."""
         from ..diagnostics.datatree import to_arviz
 
+        self._watch.doubt()
         return to_arviz(self, **options)
 
     def __repr__(self) -> str:
@@ -163,12 +182,15 @@ class Posterior:
                 "Pass them again, as in post.loo(X, y)."
             )
         self._batches.first.require_unchanged()
+        self._watch.doubt()
+        self._watch.settle(self._batches.first.model)
         return self._batches.first
 
     def fitted_call(self, *args: Any, **kwargs: Any) -> Call:
         """The model on the fitted rows, which may be given again."""
         if not args and not kwargs:
             return self.call
+        self._watch.doubt()
         solution, call = (
             self._closed_form("passing the rows again"),
             self._batches.bind(args, kwargs),
@@ -196,18 +218,32 @@ class Posterior:
             derived = tuple(site for site in derived if site in self._batches.fixed_sites)
         return self.solution.latent + derived
 
+    def without_rows(self, data: Stack, method: str = "exact (streamed)") -> Posterior:
+        """The closed form with these data, which keeps only a few of the first rows."""
+        batches = self._stream
+        solution = self._closed_form("a stream").with_data(data, batches.first)
+        return Posterior(solution, batches, method, self.structure, False)
+
+    @property
+    def _watch(self) -> Watch:
+        return self._batches.first.watch
+
     @property
     def _stream(self) -> Batches:
-        """The pattern for new batches, which holds only a few of the first rows."""
-        return self._batches.reduced if self._has_rows else self._batches
+        """The pattern for new batches."""
+        return self._few_rows if self._has_rows else self._batches
 
-    def _streamed(self, solution: Conjugate, data: Stack, batches: Batches) -> Posterior:
-        solution = solution.with_data(data, batches.first)
-        return Posterior(solution, batches, "exact (streamed)", self.structure, False)
+    @cached_property
+    def _few_rows(self) -> Batches:
+        reduced = self._batches.reduced
+        if reduced is self._batches or self._watch.fingerprint is None:
+            return reduced
+        return Batches(watched_alone(reduced.first), reduced.row_keys)
 
     def _known(self, site: str) -> str:
         if site not in self._sites:
             raise KeyError(f"no site named {site!r}; the sites are {list(self._sites)}")
+        self._watch.doubt()
         if self._has_rows and site in self.solution.deterministic:
             self._batches.first.require_unchanged()
         return site
@@ -228,4 +264,9 @@ def restore(version: int, kind: type[Posterior], *parts: Any) -> Posterior:
             f"this posterior was stored in format {version} by a later release; upgrade "
             "numpyro-exact."
         )
-    return kind(*parts)
+    if version == 1:
+        return kind(*upgraded(*parts))
+    posterior = kind(*parts[:-1])
+    if parts[-1] is not None:
+        reopen(posterior._batches.first, parts[-1])
+    return posterior

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,15 @@ class Prediction:
     def sample(self, n: int, seed: int = 0) -> dict[str, np.ndarray]:
         """Joint draws by site, each of shape (n, ...)."""
         return self._draw(n, seed)
+
+    def preceded_by(self, action: Callable[[], Any]) -> Prediction:
+        """The same, with `action` run before any part of it is computed."""
+
+        def after(compute: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *args: action() or compute(*args)
+
+        mean, std = (BySite(part, after(part.__getitem__)) for part in (self.mean, self.std))
+        return Prediction(mean, std, after(self._quantiles), after(self._draw))
 
     def __repr__(self) -> str:
         return f"Prediction(sites={list(self.mean)})"

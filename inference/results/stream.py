@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import numpy as np
 
 from ..errors import NotConjugateError
@@ -12,8 +14,14 @@ from ..reading.batches import Batches
 from ..reading.call import Call
 from ..reading.linear import LinearSites, Stack, finite
 from ..reading.structure import Reading, read, zero_sum_groups
-from .conjugate import Conjugate, NoisePrior
+from .conjugate import Conjugate
+from .empirical import EmpiricalPrior, read_priors
 from .recurring import recurring
+
+PRIOR_OF_FIRST_ROWS = (
+    "the model has a default prior that is taken from all the rows, and other sites or handlers "
+    "beside it, so it cannot take the rows in parts. Fit them together, or write out the priors."
+)
 
 
 def start(reading: Reading, batches: Batches) -> Conjugate:
@@ -35,27 +43,55 @@ def start(reading: Reading, batches: Batches) -> Conjugate:
         # An observation that no argument touches, such as a soft constraint, is part of the prior.
         data_sites = tuple(name for name in data_sites if name not in batches.fixed_sites)
     prior_sites = [name for name in call.sites if name not in data_sites]
-    prior, data = (
-        finite(LinearSites(reading, names)(), call) for names in (prior_sites, data_sites)
+    outputs = _empirical_outputs(reading)
+    data = finite(LinearSites(reading, data_sites, outputs or 1)(), call)
+    empirical, parameters = None, None
+    if outputs:
+        empirical = EmpiricalPrior(prior_sites, reading)
+        parameters = empirical.parameters(call, data)
+    if empirical and parameters and _is_the_models_own(parameters, call):
+        prior, noise = empirical.priors(call, parameters)
+    else:
+        empirical, reading = None, reading.with_priors(call.empirical_priors)
+        prior, noise = read_priors(reading, prior_sites, outputs or 1)
+    fixed = (shapes, zero_sum_groups(reading), noise, finite(prior, call))
+    return Conjugate(
+        call, *fixed, data, data_sites, empirical, bool(call.empirical_rules) and not empirical
     )
 
-    noise = None
-    if reading.noise:
-        name, sign, variables = reading.noise
-        values = reading.program.only(variables)(*[np.zeros(())] * len(reading.shapes))
-        noise = NoisePrior(name, reading.shapes[name], sign, *(v.ravel() for v in values))
-    return Conjugate(call, shapes, zero_sum_groups(reading), noise, prior, data, data_sites)
+
+def _empirical_outputs(reading: Reading) -> int | None:
+    """The number of outputs, if the model has just the sites that its empirical prior expects."""
+    call, rules = reading.call, list(reading.call.empirical_rules.values())
+    if len(rules) != 1 or len(call.named("observed")) != 1 or call.named("factor"):
+        return None
+    expected = rules[0].shapes == [reading.shapes[name] for name in reading.block]
+    return rules[0].outputs if expected else None
+
+
+def _is_the_models_own(parameters: dict[str, Any], call: Call) -> bool:
+    """A handler around the function that asks for the prior may have changed what the rows mean."""
+    (rule,) = call.empirical_rules.values()
+    if getattr(call.model, "func", call.model) is rule.model:
+        return True
+    pairs = zip(*map(jax.tree.leaves, (parameters, call.empirical_priors)), strict=True)
+    return all(
+        np.allclose(a, b, 1e-6, 1e-9 * np.abs(b[np.isfinite(b)]).max(initial=0)) for a, b in pairs
+    )
 
 
 def rows_of(solution: Conjugate, batches: Batches, call: Call) -> Stack:
     """What `call` adds to the data of `solution`."""
+
+    if solution.closed:
+        raise ValueError(PRIOR_OF_FIRST_ROWS)
 
     def afresh() -> Stack:
         batches.check(call, predicting=False)
         return checked_rows(solution, call)
 
     def traced(keys: tuple[Key, ...]) -> Callable[..., Stack | None]:
-        sites = LinearSites(read(call, keys), solution.data_sites)
+        sites = LinearSites(read(call, keys), solution.data_sites, len(solution.data.counts))
         rows = sites.tabulated(*(np.asarray(call.arguments[key].value) for key in keys)) or sites
         # If they are not finite, an observation is missing or an error is due.
         return lambda *data: stack if (stack := rows(*data)).is_finite() else None
@@ -74,4 +110,4 @@ def checked_rows(solution: Conjugate, call: Call) -> Stack:
         raise NotConjugateError(
             f"on these arguments the model has another form:\n{reading.structure}"
         )
-    return finite(LinearSites(reading, solution.data_sites)(), call)
+    return finite(LinearSites(reading, solution.data_sites, len(solution.data.counts))(), call)

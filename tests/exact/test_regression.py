@@ -288,9 +288,8 @@ def test_scales_are_standard_deviations():
 def test_a_prior_that_overwhelms_the_data_warns(noise):
     dollars = 128_742 * X[:, 1] + 5e4 * rng.normal(size=40)
     with pytest.warns(UserWarning, match=r"overwhelms the data on w\[dose\]"):
-        post = exact(
-            linear_regression, FRAME, dollars, prior_scale=1.0 if noise else 1e-5, noise_scale=noise
-        )
+        prior = {"prior_scale": 1.0} if noise else {"relative_prior_scale": 1e-5}
+        post = exact(linear_regression, FRAME, dollars, noise_scale=noise, **prior)
     assert abs(post.mean["w"][1]) < 1
     with warnings.catch_warnings(action="error"):
         assert exact(linear_regression, FRAME, dollars, noise_scale=noise).mean["w"][1] > 1e5
@@ -419,8 +418,8 @@ def test_bad_settings_are_named(options, said):
 
 
 def test_too_few_rows_for_the_noise_say_how_many_are_needed():
-    with pytest.raises(ImproperPosteriorError, match="needs 2 more rows"):
-        exact(linear_regression, X[:2], Y[:2]).mean["w"]
+    with pytest.raises(ImproperPosteriorError, match="needs 1 more rows"):
+        exact(linear_regression, X[:4], Y[:4], prior_scale=np.inf).forget(0.9).mean["w"]
 
 
 def test_stock_numpyro_accepts_the_model():

@@ -154,8 +154,20 @@ def test_format_one_still_opens():
     np.testing.assert_allclose(
         sampled.predict(design).mean["y"], wanted.predict().mean["y"], atol=0.4
     )
-    with pytest.raises(ValueError, match="format 2 by a later release"):
-        restore(2, type(wanted))
+    with pytest.raises(ValueError, match="format 3 by a later release"):
+        restore(3, type(wanted))
+
+
+def test_format_one_keeps_its_priors_of_linear_regression():
+    """The default, `prior_scale` and `prior_precision`, with what the first release gave."""
+    design = np.cos(np.arange(36.0).reshape(12, 3) ** 2)
+    y = design @ [1, 2, 3] + np.sin(np.arange(12.0) ** 2)
+    stored = Path(__file__).with_name("format_1_regression.pickle").read_bytes()
+    for post, elpd, interval in pickle.loads(stored):
+        post = pickle.loads(pickle.dumps(post))
+        assert post.loo().elpd == pytest.approx(elpd, rel=1e-12)
+        found = post.update(design[10:], y[10:]).predict(design).interval()["y"]
+        np.testing.assert_allclose(found, interval, rtol=1e-10)
 
 
 def test_what_needs_the_rows_says_so_or_takes_them_again():
@@ -165,20 +177,6 @@ def test_what_needs_the_rows_says_so_or_takes_them_again():
     assert post.loo(X, Y).elpd == pytest.approx(exact(linear_regression, X, Y, **KNOWN).loo().elpd)
     with pytest.raises(ValueError, match="not the 300 that were fitted"):
         post.loo(X, Y[::-1])
-
-
-NOISE = np.ones(1)
-
-
-def test_a_recurring_update_sees_changes_in_what_the_model_closes_over():
-    def model(x, y):
-        sample("y", dist.Normal(x * sample("w", dist.Normal()), np.sqrt(NOISE[0])), obs=y)
-
-    post = exact(model, [1.0], [0.0])
-    for variance in [1, 1, 1, 1, 4, 4, 4, 4, 1]:
-        NOISE[0] = variance
-        post = post.update(1.0, 0.0)
-    assert post.std["w"] ** -2 == pytest.approx(8.0)
 
 
 def observe(mean, y):

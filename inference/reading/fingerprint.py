@@ -1,0 +1,106 @@
+"""What a model computed at one point when it was fitted, by which a change in it is seen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelChangedError
+from .call import Call
+from .density import Density, Point
+from .watch import Watch
+
+_ROUNDING = 1e-9  # of a site's size: what another machine or release of JAX may change
+_REMEDY = (
+    "Something that it reads, such as a global variable or an array that it closes over, is no "
+    "longer what it was. Put that back, or fit again. To vary a value, pass it as an argument."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprint:
+    """Numbers and not code, so that it holds in another process and under other releases."""
+
+    call: Call  # with a watch of its own, which is never started
+    point: Point
+    priors: Mapping[str, Any] | None
+    digests: Mapping[str, np.ndarray]
+
+    def stored(self) -> dict[str, Any]:
+        """Plain arrays, for `reopen`."""
+        return {"point": self.point, "priors": self.priors, "digests": self.digests}
+
+    def require_match(self, model: Callable[..., Any]) -> None:
+        call = replace(self.call, model=model)
+        try:
+            if self._changed_site(call, allow_for_rounding=False) is None:
+                return
+            call.sites  # noqa: B018  # this cures arrays that JAX has since cached in float32
+            site = self._changed_site(call, allow_for_rounding=True)
+        except Exception as error:
+            raise ModelChangedError(
+                f"the model has changed since the fit, and now fails on the fitted data. {_REMEDY}"
+            ) from error
+        if site is not None:
+            raise ModelChangedError(
+                f"the model has changed since the fit, at site {site!r}. {_REMEDY}"
+            )
+
+    def _changed_site(self, call: Call, *, allow_for_rounding: bool) -> str | None:
+        try:
+            density = Density(call, self.point, self.priors)
+        except TypeError:
+            if allow_for_rounding:
+                raise
+            return ""  # perhaps from those cached arrays
+        now = _digests(density(self.point))
+        nudged = _digests(density.nudged(self.point, 0)) if allow_for_rounding else now
+        if odd := now.keys() ^ self.digests.keys():
+            return min(odd)
+        for name, then in self.digests.items():
+            allowed = _ROUNDING * then[0] + np.abs(nudged[name] - now[name]).max()
+            if not (np.abs(now[name] - then) <= allowed).all():
+                return name
+        return None
+
+
+def watch(
+    call: Call, point: Point, density: Density | None = None, found: Mapping | None = None
+) -> None:
+    """From now on, hold `call` to its present model. `found` is `density(point)`, if known."""
+    if getattr(call.model, "__module__", "").startswith("ppl_models."):
+        return  # the package's own models read nothing but their arguments
+    density = density or Density(call, point)
+    digests = _digests(density(point) if found is None else found)
+    fingerprint = Fingerprint(replace(call, watch=Watch()), point, density.priors, digests)
+    call.watch.start(fingerprint, call.model)
+
+
+def watched_alone(call: Call) -> Call:
+    """A call on a few of the fitted rows, with a watch that does not hold on to the others."""
+    call.watch.settle(call.model)
+    old, alone = call.watch.fingerprint, replace(call, watch=Watch())
+    if old is not None:
+        fitted = replace(alone, model=call.watch.as_fitted(call.model), watch=Watch())
+        watch(fitted, old.point, Density(fitted, old.point, old.priors))
+        alone.watch.start(fitted.watch.fingerprint, fitted.model)
+    return alone
+
+
+def reopen(call: Call, stored: Mapping[str, Any]) -> None:
+    call.watch.start(Fingerprint(replace(call, watch=Watch()), **stored), None)
+
+
+def _digests(sites: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each site's size, its sum, and the sum of its first half, which sees the entries' order."""
+    digests = {}
+    for name, values in sites.items():
+        flat = np.ravel(values).astype(np.float64, copy=False)
+        if not np.isfinite(size := np.abs(flat).sum()):
+            flat = np.nan_to_num(flat, nan=0.0, posinf=0.0, neginf=0.0)
+            size = np.abs(flat).sum()
+        digests[name] = np.array([size, flat.sum(), flat[: len(flat) // 2].sum()])
+    return digests

@@ -1,0 +1,118 @@
+"""Find the columns of a design matrix that are combinations of the others.
+
+The columns get unit length, and are factored twice, with a tiny ridge and with twice that ridge.
+The pivot of a redundant column is all ridge and doubles. Any other pivot stays as it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from .graph import sparse_factor
+
+# Each ridge lies well above the rounding error of its factorisation. The first is also below
+# 2e-10, the least singular value of NIST's hardest certified problem, which has full rank.
+_QR_RIDGE = 1e-11
+_GRAM_RIDGE = 1e-6
+_QUICK_QR = 4e9  # rows × columns²: a fraction of a second, so sparsity is not worth using
+_AFFORDABLE_QR = 1e12  # rows × columns²: about a minute
+_CHUNK = 2**20  # entries that are dense at one time
+
+
+def column_norms(matrix: Any) -> np.ndarray:
+    """The length of each column, also where its square would overflow or underflow."""
+    with np.errstate(over="ignore", under="ignore"):
+        if sparse.issparse(matrix):
+            return np.sqrt(matrix.multiply(matrix).sum(0))
+        norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    extreme = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))
+    norms[extreme] = np.hypot.reduce(matrix[:, extreme], 0, initial=0.0)
+    return norms
+
+
+def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Which columns are redundant, and for those the length below which rounding hides them.
+
+    Of several dependent columns the later ones count as redundant. The column `lead`, which is
+    the intercept's, counts as the first.
+    """
+    norms = column_norms(matrix)
+    used = np.flatnonzero(norms)
+    used = used[np.argsort(used != lead, kind="stable")]
+    redundant, hidden = norms == 0, np.zeros(len(norms))
+    if not len(used):
+        return redundant, hidden
+    if sparse.issparse(matrix):
+        unit = sparse.csr_array(matrix[:, used] @ sparse.diags_array(1 / norms[used]))
+    else:
+        unit = matrix[:, used] / norms[used]
+
+    work, found = unit.shape[0] * len(used) ** 2, None
+    if sparse.issparse(unit) and work > _QUICK_QR and unit.nnz < 0.1 * np.prod(unit.shape):
+        found = _doubling(_gram_pivots(unit, used[0] == lead), _GRAM_RIDGE)
+    if found is None or (found[0].any() and work < _AFFORDABLE_QR):
+        upper = _triangle(unit)
+        if lapack.dtrcon(upper)[0] > 1e3 * _QR_RIDGE:  # far from any dependence
+            return redundant, hidden
+        found = _doubling(partial(_qr_pivots, upper), _QR_RIDGE)
+    redundant[used], hidden[used] = found[0], found[1] * norms[used]
+    return redundant, hidden
+
+
+def _doubling(pivots: Callable[[float], np.ndarray], ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    """Which pivots follow the ridge, and all the pivots."""
+    first = pivots(ridge)
+    if first.min() > 1e4 * ridge:  # too large to be all ridge
+        return np.zeros(len(first), bool), first
+    return pivots(2 * ridge) > np.sqrt(2) * first, first
+
+
+def _triangle(matrix: Any) -> np.ndarray:
+    """R of a QR factorisation."""
+    size = matrix.shape[1]
+    upper, step = np.zeros((size, size), order="F"), max(_CHUNK // size, size)
+    for start in range(0, matrix.shape[0], step):
+        rows = matrix[start : start + step]
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        upper = lapack.dtpqrt(0, min(size, 32), upper, rows, overwrite_a=True)[0]
+    return upper
+
+
+def _qr_pivots(upper: np.ndarray, ridge: float) -> np.ndarray:
+    size = len(upper)
+    return np.abs(np.diag(lapack.dtpqrt(size, min(size, 32), ridge * np.eye(size), upper)[0]))
+
+
+def _gram_pivots(unit: sparse.csr_array, has_intercept: bool) -> Callable[[float], np.ndarray]:
+    """The pivots from the normal equations, with the columns that would fill them in last."""
+    if has_intercept:
+        # A full column far from zero is nearly the intercept's, and squaring would lose the rest.
+        ones = unit[:, [0]]
+        along = (unit.T @ ones).toarray()[:, 0]
+        along[0] = 0.0
+        along[np.abs(along) < 0.99] = 0.0
+        unit = unit - ones @ sparse.csr_array(along[None])
+        unit = unit @ sparse.diags_array(
+            1 / np.maximum(column_norms(unit), _QR_RIDGE / _GRAM_RIDGE)
+        )
+    gram = sparse.csc_array(unit.T @ unit)
+    full = np.diff(gram.indptr) > 500 + 20 * np.sqrt(gram.shape[0])
+    inner, edge = np.flatnonzero(~full), np.flatnonzero(full)
+
+    def pivots(ridge: float) -> np.ndarray:
+        ridged = gram + ridge**2 * sparse.eye_array(len(full), format="csc")
+        factor, squares = sparse_factor(ridged[inner][:, inner]), np.empty(len(full))
+        squares[inner] = factor.U.diagonal()[factor.perm_c]
+        if len(edge):
+            border = ridged[:, edge].toarray()
+            rest = border[edge] - border[inner].T @ factor.solve(border[inner])
+            squares[edge] = np.diag(np.linalg.cholesky(rest)) ** 2
+        return np.sqrt(np.abs(squares))
+
+    return pivots
