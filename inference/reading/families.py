@@ -81,7 +81,18 @@ def rows(site: dict[str, Any], coordinates: Any) -> Rows:
     if site["scale"] is not None:
         outer = site["fn"].event_dim - base.event_dim
         power = mask * jnp.reshape(site["scale"], jnp.shape(site["scale"]) + (1,) * outer)
-    return found._replace(residual=jnp.broadcast_to(found.residual, shape), power=power)
+    residual = jnp.broadcast_to(found.residual, shape)
+    return found._replace(residual=residual, power=_summed_to(batch, power))
+
+
+def _summed_to(batch: tuple[int, ...], power: Any) -> Any:
+    """NumPyro broadcasts a log density against a larger weight, so each term gets their sum."""
+    full = np.broadcast_shapes(batch, jnp.shape(power))
+    if full == batch:
+        return power
+    added = len(full) - len(batch)
+    axes = [axis for axis, size in enumerate(full) if axis < added or size != batch[axis - added]]
+    return jnp.broadcast_to(jnp.asarray(power, float), full).sum(axes).reshape(batch)
 
 
 def coordinate_shape(fn: dist.Distribution, shape: tuple[int, ...]) -> tuple[int, ...] | None:
