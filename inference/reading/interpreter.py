@@ -59,11 +59,21 @@ class Interpreter:
             return value
         return value.form if type(value) is Sampled else self.monomials.constant(value)
 
-    def single(self, value: Any) -> Picks:
+    def single(self, scale: Any) -> Picks:
+        """A scale as one number times one coefficient for each entry, whose logs can be added."""
+        found = self._factor(scale)
+        if type(scale) is Sampled and (found.values < 0).any():  # as in -2 * log(p)
+            return self._factor(Sampled(scale.variable, self._entries(scale)))
+        return found
+
+    def _entries(self, value: Sampled) -> Form:
+        return self.monomials.entries(value.variable, value.form.shape)
+
+    def _factor(self, value: Any) -> Picks:
         """A value that is free of the block, as one coefficient for each entry."""
         form = self.form(value)
         if len(form.terms) > 1 or not isinstance(form.terms[0], Picks):
-            form = self.monomials.entries(value.variable, form.shape)
+            form = self._entries(value)
         assert isinstance(form.terms[0], Picks)
         return form.terms[0]
 
@@ -131,7 +141,7 @@ class Interpreter:
                 return [forms.reshaped(self._dot(op, form, other, varying[0]), shape)]
             how = OVER if role is Role.DIVIDE else TIMES
             if type(other) is Sampled:
-                return [self.monomials.times(form, self.single(other), how, shape)]
+                return [self.monomials.times(form, self._factor(other), how, shape)]
             return [forms.scaled(form, other if how == TIMES else 1 / other, shape)]
         if role is Role.NEGATE:
             return [forms.scaled(self.form(operands[0]), _MINUS, shape)]
@@ -203,7 +213,7 @@ class Interpreter:
             return move
 
         n = len(batch)
-        factor = Form(op.eqn.invars[1 - side].aval.shape, (self.single(other),))
+        factor = Form(op.eqn.invars[1 - side].aval.shape, (self._factor(other),))
         factor = forms.moved(factor, aligned(other_batch + other_free + other_inner, 1 - side))
         form = forms.moved(form, aligned(batch + free + inner, side))
         assert isinstance(factor.terms[0], Picks)
@@ -227,7 +237,7 @@ class Interpreter:
                 case, undefined = _finite_part(case)
                 nans = where_chosen(number, np.where(undefined, np.nan, 0.0))
                 total = forms.added(total, nans.form, shape)
-            part = self.monomials.times(case, self.single(where_chosen(number, 1.0)), GATE, shape)
+            part = self.monomials.times(case, self._factor(where_chosen(number, 1.0)), GATE, shape)
             total = forms.added(total, part, shape)
         return total
 
