@@ -68,8 +68,6 @@ def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.nda
 def _doubling(pivots: Callable[[float], np.ndarray], ridge: float) -> tuple[np.ndarray, np.ndarray]:
     """Which pivots follow the ridge, and all the pivots."""
     first = pivots(ridge)
-    if first.min() > 1e4 * ridge:  # too large to be all ridge
-        return np.zeros(len(first), bool), first
     return pivots(2 * ridge) > np.sqrt(2) * first, first
 
 

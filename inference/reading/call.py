@@ -225,7 +225,7 @@ class Call:
     def explain_nonfinite(self) -> NoReturn:
         """Raise, saying where the NaN or infinity in the model's rows came from."""
         self.require_finite()
-        if gappy := [name for name, x in self.observed.items() if np.isnan(x).any()][:-1]:
+        if gappy := [k for k in self.named("observed")[:-1] if np.isnan(self.observed[k]).any()]:
             raise ValueError(
                 f"the model computes a NaN from its data, perhaps from a missing value of "
                 f"{gappy[0]!r} that a later site reads. Drop those rows, or give that site "

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
 from .call import TRACING, Call, site_kind
 from .missing import unwrap
@@ -77,12 +79,20 @@ class Density:
 
         if site["is_observed"] and self.call.has_gaps(name, value):
             terms = only(mask & ~jnp.isnan(value).all(tuple(range(-base.event_dim, 0))))
+        elif 0 in fn.shape():  # NumPyro cannot sum over the events of an empty batch
+            return jnp.zeros(())
         else:
-            terms = fn.log_prob(value)
+            terms = _log_prob(fn, value) if type(base) is dist.Normal else fn.log_prob(value)
         terms = terms if site["scale"] is None else terms * site["scale"]
         if partner := self.call.observed_partner(name):
             return jnp.sum(terms) + jnp.sum(only(unwrap(sites[partner]["fn"])[1]))
         return jnp.asarray(terms)
+
+
+@jax.jit
+def _log_prob(fn: dist.Distribution, value: Any) -> Any:
+    """Traced once for each shape. Not every distribution survives being an argument of `jit`."""
+    return fn.log_prob(value)
 
 
 def _arrays(point: Point) -> dict[str, np.ndarray]:

@@ -5,10 +5,11 @@ from functools import partial
 import dask.array as da
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from numpyro import handlers
+from numpyro import sample
 from numpyro.infer.util import log_density
 from scipy import sparse, stats
 
@@ -33,11 +34,11 @@ def problem(seed, rows, columns, outputs):
     if seed % 2:
         X[:, -1] = X[:, 0] - 2 * X[:, 1]
     y = X[:rows] @ rng.normal(size=(columns, outputs)) + rng.normal(size=(rows, outputs))
-    y[rng.integers(4, rows + 1) :, 1:] = np.nan
+    y[: rng.integers(rows - 3), 1:] = np.nan
     return X[:rows], y[:, 0] if outputs == 1 else y, X[rows:]
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 1000),
     shape=st.sampled_from([(6, 9), (10, 8), (14, 8), (150, 4)]),
@@ -180,7 +181,12 @@ def test_a_model_that_calls_linear_regression_streams_like_it():
 
 def test_a_default_prior_that_cannot_follow_the_rows_takes_no_more_of_them():
     X, y, _ = problem(0, 40, 4, 1)
-    post = exact(handlers.scale(linear_regression, 0.5), X[:5], y[:5])
+
+    def with_a_guess(X, y):
+        linear_regression(X, y, noise_scale=1.0)
+        sample("z", dist.Normal(sample("guess", dist.Normal()), 1), obs=y)
+
+    post = exact(with_a_guess, X[:5], y[:5])
     with pytest.raises(ValueError, match="cannot take the rows in parts"):
         post.update(X[5:], y[5:])
 

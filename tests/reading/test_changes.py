@@ -137,6 +137,6 @@ def test_an_array_that_jax_has_since_cached_in_float32_is_no_change():
         sample("y", dist.Normal(jnp.sin(basis) * sample("w", dist.Normal()), 1), obs=y)
 
     post, wanted = exact(closed_over, Y), exact(closed_over, Y).loo().elpd
-    kept = jax.make_jaxpr(lambda w: w * basis)(1.0)
-    assert kept.consts[0].dtype == np.float32
+    users_own = jax.jit(lambda w: w * basis)
+    assert users_own(1.0).dtype == np.float32
     assert post.loo().elpd == pytest.approx(wanted, rel=1e-12)

@@ -7,7 +7,7 @@ import pytest
 from numpyro import handlers, sample
 
 from ppl_inference import NotConjugateError, exact, fit, nuts
-from ppl_inference.reading import families, interpreter, primitives
+from ppl_inference.reading import families, interpreter, program
 from ppl_inference.results import self_check
 
 rng = np.random.default_rng(0)
@@ -33,10 +33,10 @@ def subtract_as_add(monkeypatch):
 
 
 def spoil_a_numpy_form(monkeypatch):
-    form = primitives.numpy_form
+    form = program.numpy_form
     monkeypatch.setattr(self_check, "_confirmed", set())
     monkeypatch.setattr(
-        primitives, "numpy_form", lambda e: np.arctan if e.primitive.name == "tanh" else form(e)
+        program, "numpy_form", lambda e: np.arctan if e.primitive.name == "tanh" else form(e)
     )
 
 
