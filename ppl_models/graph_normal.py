@@ -14,14 +14,14 @@ from numpyro.distributions import Distribution, biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
 from .graph import Graph, as_graph, grounded_factor
+from .graph_guides import Follower, follower_of, refuse_lost_support, request_replay
 
 
 class GraphNormal(Distribution):
     """N(loc, scale² L†): values that differ little across heavy edges.
 
     `value − loc` sums to zero on each connected component, and the density is normalised on that
-    subspace. `log_prob` ignores a constant added to a component. NumPyro's automatic guides fix
-    a support when they start, so under them write `loc + sample(...)` if `loc` is latent.
+    subspace. `log_prob` ignores a constant added to a component. `loc` and `scale` may be latent.
 
     Args:
         graph: a networkx graph, or a dense or sparse Laplacian or adjacency matrix.
@@ -49,14 +49,17 @@ class GraphNormal(Distribution):
         if np.shape(loc)[-1:] not in [(), (1,), (size,)]:
             raise ValueError(f"'loc' has shape {np.shape(loc)}, but the graph has {size} nodes.")
         _warn_isolated(self.graph)
-        self.scale = jnp.asarray(scale, dtype=float)
-        self.loc = jnp.asarray(loc, dtype=float) + jnp.zeros(size)
-        batch_shape = jnp.broadcast_shapes(self.scale.shape, self.loc.shape[:-1])
+        request_replay()
+        scale, loc = (jnp.asarray(_anew(x), dtype=float) for x in (scale, loc))
+        batch_shape = jnp.broadcast_shapes(scale.shape, loc.shape[:-1])
+        # Both get every batch axis, so that they stay aligned when scan or vmap stacks them.
+        self.scale = scale.reshape((1,) * (len(batch_shape) - scale.ndim) + scale.shape)
+        self.loc = loc + jnp.zeros((1,) * len(batch_shape) + (size,))
         super().__init__(batch_shape, (size,), validate_args=validate_args)
 
     @property
     def support(self) -> constraints.Constraint:
-        return _ComponentsSumToZero(self.graph, self.loc)
+        return _ComponentsSumToZero(self.graph, self.loc, follower_of(self))
 
     @property
     def mean(self) -> jax.Array:
@@ -68,8 +71,10 @@ class GraphNormal(Distribution):
             raise ValueError(
                 f"The value has shape {np.shape(value)}, but the graph has {graph.size} nodes."
             )
-        centred = jnp.asarray(value) - self.loc
-        energy = (centred[..., graph.source] - centred[..., graph.target]) ** 2 @ graph.weight
+        refuse_lost_support()
+        source, target, weight = map(_anew, (graph.source, graph.target, graph.weight))
+        centred = jnp.asarray(_anew(value)) - self.loc
+        energy = (centred[..., source] - centred[..., target]) ** 2 @ weight
         constant = graph.log_pdet - rank * np.log(2 * np.pi)
         return 0.5 * (constant - energy / self.scale**2) - rank * jnp.log(self.scale)
 
@@ -81,6 +86,15 @@ class GraphNormal(Distribution):
         seed = jax.random.bits(key, (4,), np.uint32)
         raw = jax.pure_callback(draw, result, seed, vmap_method="sequential")
         return self.loc + self.scale[..., None] * jax.lax.bitcast_convert_type(raw, dtype)
+
+
+def _anew(array: Any) -> Any:
+    """A new view of a NumPy array, and anything else as it is.
+
+    JAX remembers an array's precision by its identity, so one that it has traced in float32 would
+    stay float32 in a later float64 trace. A graph's arrays are shared between all its models.
+    """
+    return array.view() if isinstance(array, np.ndarray) else array
 
 
 def _standard_draws(graph: Graph, shape: tuple[int, ...], dtype: Any, seed: Any) -> np.ndarray:
@@ -113,27 +127,40 @@ def _component_sums(graph: Graph, value: Any) -> jax.Array:
     count = graph.size - len(graph.free)
     if count == 1:
         return jnp.sum(value, axis=-1, keepdims=True)
-    sums = jnp.zeros((*value.shape[:-1], count), value.dtype).at[..., graph.component].add(value)
-    return sums[..., graph.component]
+    component = _anew(graph.component)
+    sums = jnp.zeros((*value.shape[:-1], count), value.dtype).at[..., component].add(value)
+    return sums[..., component]
 
 
 class _ComponentsSumToZero(constraints.greater_than):
     """The support moves with `loc`, which may be latent.
 
     NumPyro re-evaluates a support for each draw only if it is a bound held in an array. Without
-    the vacuous bound, MCMC would report every draw about the initial `loc`.
+    the vacuous bound, MCMC would report every draw about the initial `loc`. An automatic guide
+    never re-evaluates it, so there the support asks its `follower` where `loc` is now.
     """
 
     event_dim = 1
     lower_bound = np.array(-np.inf)
 
-    def __init__(self, graph: Graph, loc: Any) -> None:
-        self.graph, self.loc = graph, loc
+    def __init__(self, graph: Graph, loc: Any, follower: Follower | None = None) -> None:
+        self.graph, self.loc, self._follower = graph, loc, follower
+
+    @property
+    def follower(self) -> Follower | None:
+        """None unless `loc` is that of a guide's first run, and can have changed since."""
+        return self._follower if self._follower and self._follower.parents else None
+
+    def at(self, value: Any) -> Any:
+        """The support as it is now, for a site that has this value."""
+        return self.follower.support_at(value) if self.follower else self
 
     def __call__(self, x: Any) -> jax.Array:
-        magnitude = _component_sums(self.graph, jnp.abs(x) + jnp.abs(self.loc))
+        x = _anew(x)
+        loc = self.at(x).loc
+        magnitude = _component_sums(self.graph, jnp.abs(x) + jnp.abs(loc))
         slack = 100 * jnp.finfo(magnitude.dtype).eps * magnitude
-        return jnp.all(jnp.abs(_component_sums(self.graph, x - self.loc)) <= slack, axis=-1)
+        return jnp.all(jnp.abs(_component_sums(self.graph, x - loc)) <= slack, axis=-1)
 
     def __repr__(self) -> str:
         return "ComponentsSumToZero()"
@@ -142,7 +169,7 @@ class _ComponentsSumToZero(constraints.greater_than):
         return jnp.broadcast_to(self.loc, jnp.shape(prototype))
 
     def tree_flatten(self) -> Any:
-        return (self.loc,), (("loc",), {"graph": self.graph})
+        return (self.loc,), (("loc",), {"graph": self.graph, "_follower": self._follower})
 
     def eq(self, other: object, static: bool = False) -> bool:
         same_graph = isinstance(other, type(self)) and self.graph == other.graph
@@ -172,13 +199,15 @@ class _Embed(Transform):
         return value - normal / (1 + constant) * _component_sums(graph, normal * value)
 
     def __call__(self, x: Any) -> jax.Array:
-        graph = self.support.graph
-        padded = jnp.zeros((*x.shape[:-1], graph.size), x.dtype)
-        padded = padded.at[..., graph.free].set(x, unique_indices=True, indices_are_sorted=True)
+        if follower := self.support.follower:
+            return follower.value_at(x)
+        graph, x = self.support.graph, _anew(x)
+        free = jnp.zeros((*x.shape[:-1], graph.size), x.dtype).at[..., _anew(graph.free)]
+        padded = free.set(x, unique_indices=True, indices_are_sorted=True)
         return self.support.loc + self._reflect(padded)
 
     def _inverse(self, y: Any) -> jax.Array:
-        return self._reflect(y - self.support.loc)[..., self.support.graph.free]
+        return self._reflect(_anew(y) - self.support.at(y).loc)[..., _anew(self.support.graph.free)]
 
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> jax.Array:
         return jnp.zeros(jnp.shape(y)[:-1])
