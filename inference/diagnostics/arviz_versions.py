@@ -1,19 +1,46 @@
-"""All that differs between ArviZ 0.8 and 1.x."""
+"""All that differs between ArviZ 0.8 and 1.x. `arviz_legacy` serves `import arviz` before 1."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+import xarray as xr
+
 _BEFORE_1 = version("arviz-stats").startswith("0.")
+_LEGACY = version("arviz").startswith("0.")
 
 
-def loo_result(**fields: Any) -> Any:
-    """The record that ArviZ's own `loo` returns."""
+def loo_class() -> type:
+    """The dataclass that `arviz_stats.loo` returns."""
     from arviz_stats import utils
 
-    record = getattr(utils, "ELPDData" if _BEFORE_1 else "ELPDDataLOO")
-    return record(kind="loo", **fields) if _BEFORE_1 else record(**fields)
+    return getattr(utils, "ELPDData" if _BEFORE_1 else "ELPDDataLOO")
+
+
+def loo_record(**fields: Any) -> Any:
+    """An instance of `loo_class`."""
+    return loo_class()(**({"kind": "loo"} if _BEFORE_1 else {}), **fields)
+
+
+def loo_for_users(record: Any) -> Any:
+    """The record in a form that whatever `import arviz` gives also takes."""
+    if not _LEGACY:
+        return record
+    from .arviz_legacy import Loo
+
+    return Loo(**vars(record))
+
+
+def tree_for_users(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
+    """The groups as a DataTree that whatever `import arviz` gives takes."""
+    tree = xr.DataTree.from_dict(groups)
+    if not _LEGACY:
+        return tree
+    from .arviz_legacy import InferenceTree
+
+    return InferenceTree(children=tree.children)
 
 
 def stacking_weights(results: dict[str, Any]) -> Any:

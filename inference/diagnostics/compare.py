@@ -10,7 +10,8 @@ import pandas as pd
 
 from ..results.posterior import Posterior
 from .arviz_versions import stacking_weights
-from .loo import standard_error
+from .loo import plain_loo, standard_error
+from .priors import unnormalised_sites
 
 
 def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
@@ -18,8 +19,8 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
 
     `elpd_diff` is a model's `elpd` minus the best one's, so it is never positive, and `dse` is
     its standard error. `weight` is ArviZ's stacking weight. `log_bayes_factor` is the log evidence
-    minus the highest; it is NaN after plain NUTS or a flat prior. `bad_k` counts the observations
-    whose importance-sampling estimate is unreliable.
+    minus the highest; it is NaN after NUTS, and for a prior that is unnormalised or taken from the
+    data. `bad_k` counts the observations whose importance-sampling estimate is unreliable.
     """
     if not isinstance(posteriors, Mapping) or len(posteriors) < 2:
         raise ValueError("compare takes a dict of two or more posteriors: {'small': a, 'large': b}")
@@ -27,7 +28,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
         if not isinstance(post, Posterior):
             raise TypeError(f"{name!r} is a {type(post).__name__}; compare takes Posteriors")
     _require_same_data(posteriors)
-    results = {name: post.loo() for name, post in posteriors.items()}
+    results = {name: plain_loo(post, post.call) for name, post in posteriors.items()}
     if len({result.n_data_points for result in results.values()}) > 1:
         counts = {name: result.n_data_points for name, result in results.items()}
         raise ValueError(
@@ -40,8 +41,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     rows, shifted = [], {}
     for name, result in results.items():
         gaps, post = result.elpd_i.values - best.elpd_i.values, posteriors[name]
-        flat = post.structure is not None and post.structure.flat_sites
-        known = post.log_evidence is not None and not flat
+        known = post.log_evidence is not None and not unnormalised_sites(post)
         shifted[name] = copy(result)
         shifted[name].elpd_i = result.elpd_i - top
         rows.append(

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import special, stats
 
 from ..reading.call import Call
+from ..reading.families import is_improper
 from ..reading.missing import unwrap
 from ..results import replay
 from ..results.graph_fit import GraphFit
@@ -23,6 +24,7 @@ from ..results.solution import Chains, LeaveOneOut
 from .convergence import MAX_R_HAT, MIN_ESS
 from .labels import entry_label
 from .loo import MAX_K
+from .priors import declared_unnormalised
 from .verdict import Check
 
 LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
@@ -111,8 +113,10 @@ def sampler_findings(post: Posterior, table: pd.DataFrame) -> Iterator[Finding]:
         text = f"{diverging.sum():,} in {diverging.size:,} transitions."
         yield Finding(_grade(diverging.mean(), 0, 0.01), "Divergences", text)
     if chains.pareto_k is not None:
-        text = f"{chains.pareto_k:.2f} for the proposal; up to {MAX_K} is good."
-        yield Finding(_grade(chains.pareto_k, MAX_K, 1), "Pareto k̂", text)
+        verdict = f"up to {MAX_K} is good"
+        if chains.pareto_k >= MAX_K:  # `fit` keeps such a proposal only if its weights are bounded
+            verdict = f"that is over {MAX_K}, but harmless, since no draw holds much weight"
+        yield Finding("ok", "Pareto k̂", f"{chains.pareto_k:.2f} for the proposal; {verdict}.")
 
 
 def fit_findings(fit: Criticism) -> Iterator[Finding]:
@@ -241,12 +245,15 @@ def _some_rows(fit: Criticism, rows: np.ndarray, size: np.ndarray) -> str:
 def _prior_conflict(fit: Criticism) -> Finding:
     """How many prior sds each entry lies from its prior mean, given the entry's parents."""
     call, sites = fit.call, fit.post.solution.latent
+    flat = declared_unnormalised(fit.post)
 
     def distances(trace: replay.Trace, key: Any) -> dict[str, Any]:
         found = {}
         for site in sites:
             mean, variance = replay.moments(trace[site], key)
             base, mask = unwrap(trace[site]["fn"])  # a masked prior is flat
+            if mask is True and (site in flat or is_improper(base, mask)):
+                mask = False  # the moments are not those of the density that was used
             mask = jnp.reshape(mask, np.shape(mask) + (1,) * base.event_dim)
             found[site] = mask * (trace[site]["value"] - mean) / variance**0.5
         return found

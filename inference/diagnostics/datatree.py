@@ -10,17 +10,15 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from numpyro.distributions import ImproperUniform
 
 from ..backends.nuts import require_run
-from ..reading.call import Call, float64
-from ..reading.missing import unwrap
-from ..reading.program import evaluate
+from ..reading.call import Call
 from ..results import replay
 from ..results.posterior import Posterior
+from . import priors
+from .arviz_versions import tree_for_users
 from .labels import axis_labels, layout
 from .summary import chosen_sites
 
@@ -39,10 +37,12 @@ def to_arviz(
     prior: bool = True,
     predictive: bool | None = None,
     log_likelihood: bool | None = None,
+    log_prior: bool = True,
 ) -> xr.DataTree:
     """The groups of a posterior. `draws` and `chains` apply to closed forms only.
 
     `predictive` and `log_likelihood` are included by default unless they would exceed 200 MB.
+    `log_prior` covers every latent site, whatever `sites` is. An unnormalised prior has no draws.
     """
     solution, rows, sites = post.solution, post._has_rows, chosen_sites(post, sites)
     call = post.call if rows else layout(post)
@@ -84,12 +84,10 @@ def to_arviz(
         groups["posterior_predictive"] = _group(
             call, replay.simulate(call, latent, seed, observed), shape
         )
-    if log_likelihood:
-        runner = replay.Replayer(
-            call, latent, lambda trace, _: {k: replay.log_likelihood(trace[k]) for k in observed}
-        )
-        groups["log_likelihood"] = _group(call, runner.gather(0), shape, counts=False)
-    if prior and _has_proper_prior(call):
+    densities = _log_densities(call, latent, observed if log_likelihood else [], log_prior)
+    groups |= {name: _group(call, x, shape, counts=False) for name, x in densities.items()}
+    normalised = not priors.unnormalised_sites(post)
+    if prior and normalised:
         wanted = [*sites, *observed] if predictive else sites
         drawn = replay.simulate(call, {}, seed + 1, wanted, PRIOR_DRAWS)
         groups["prior"] = _group(call, {k: drawn[k] for k in sites}, (1, PRIOR_DRAWS))
@@ -101,14 +99,32 @@ def to_arviz(
         "inference_library": "numpyro-exact",
         "inference_library_version": version("numpyro-exact"),
         "method": post.method,
-        **({} if solution.log_evidence is None else {"log_evidence": float(solution.log_evidence)}),
     }
-    return xr.DataTree.from_dict(groups)
+    if solution.log_evidence is not None and normalised:
+        groups["posterior"].attrs["log_evidence"] = float(solution.log_evidence)
+    if solution.chains is not None and solution.chains.pareto_k is not None:
+        groups["posterior"].attrs["pareto_k"] = float(solution.chains.pareto_k)
+    return tree_for_users(groups)
 
 
 def tree_name(name: str) -> str:
     """A site's name in a tree, which reserves the slash and the names of the sample dimensions."""
     return f"{name}_" if name in SAMPLE_DIMS else name.replace("/", "∕")
+
+
+def _log_densities(
+    call: Call, latent: replay.Draws, observed: Sequence[str], with_prior: bool
+) -> dict[str, dict[str, np.ndarray]]:
+    """The arrays of the groups `log_likelihood` and `log_prior`, from one compiled program."""
+
+    def densities(trace: replay.Trace, _: Any) -> dict[str, Any]:
+        found = {
+            "log_likelihood": {site: replay.log_likelihood(trace[site]) for site in observed},
+            "log_prior": {site: priors.log_prior(trace[site]) for site in latent if with_prior},
+        }
+        return {group: terms for group, terms in found.items() if terms}
+
+    return replay.Replayer(call, latent, densities).gather(0) if observed or with_prior else {}
 
 
 def _sample_coords(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -137,18 +153,6 @@ def _group(
             while dim in taken or dim in dims or len(coords.get(dim, labels)) != len(labels):
                 dim += "_dim"
             dims.append(dim)
-            coords[dim] = labels.astype(str) if labels.dtype == object else labels
+            coords[dim] = labels
         variables[tree_name(site)] = dims, x
     return xr.Dataset(variables, coords)
-
-
-def _has_proper_prior(call: Call) -> bool:
-    """Whether running the model forwards draws from its prior."""
-
-    def proper() -> list[Any]:
-        trace = call.trace({})
-        parts = [unwrap(trace[site]["fn"]) for site in call.named("latent")]
-        return [jnp.asarray(mask & (type(base) is not ImproperUniform)) for base, mask in parts]
-
-    with float64(call):
-        return not call.named("factor") and all(map(np.all, evaluate(proper)))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
 from ..reading.call import Call
 from ..results.posterior import Posterior
@@ -40,4 +41,10 @@ def entry_labels(call: Call, sites: Iterable[str]) -> list[str]:
 
 
 def _name(site: str, at: Sequence[object]) -> str:
-    return f"{site}[{', '.join(map(str, at))}]" if at else site
+    return f"{site}[{', '.join(map(_text, at))}]" if at else site
+
+
+def _text(label: object) -> str:
+    if isinstance(label, np.datetime64):
+        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
+    return str(pd.Timedelta(label) if isinstance(label, np.timedelta64) else label)

@@ -9,7 +9,7 @@ from xarray import DataArray
 
 from ..reading.call import Call
 from ..results.sampled import loo_draws
-from .arviz_versions import loo_result
+from .arviz_versions import loo_for_users, loo_record
 
 if TYPE_CHECKING:
     from ..results.posterior import Posterior
@@ -19,6 +19,11 @@ MAX_K = 0.7
 
 def loo(post: Posterior, call: Call) -> Any:
     """ArviZ's `ELPDData`, with two more pointwise fields: `pit` and, if exact, `leverage`."""
+    return loo_for_users(plain_loo(post, call))
+
+
+def plain_loo(post: Posterior, call: Call) -> Any:
+    """The same for `arviz_stats` alone, which spares the import of `arviz`."""
     solution = post.solution
     values = solution.leave_one_out(call)
     coords = {"site": ("observation", values.site), "position": ("observation", values.position)}
@@ -31,7 +36,7 @@ def loo(post: Posterior, call: Call) -> Any:
         total = int(np.prod(solution.chains.draws[solution.latent[0]].shape[:2]))
         draws = len(loo_draws(total, count))
     good_k = min(1 - 1 / np.log10(draws), MAX_K)
-    result = loo_result(
+    result = loo_record(
         elpd=float(values.elpd.sum()),
         se=standard_error(values.elpd),
         p=float((values.lpd - values.elpd).sum()),

@@ -31,7 +31,8 @@ from .cross_check import cross_check
 from .figures import Figure, to_svg
 from .labels import layout
 from .pages import check_table, render
-from .summary import as_text
+from .priors import unnormalised_sites
+from .summary import as_text, evidence_text
 from .verdict import Check
 
 TABLE_ROWS = 60
@@ -164,18 +165,28 @@ def _judge(
     return _answers([cross_check_finding(check), *sampler_findings(post, table)], found), fit
 
 
+def _how(post: Posterior, site: str) -> str:
+    """Whether a site was solved exactly or sampled, and why."""
+    if post.structure is None:
+        return "sampled"
+    exact = site in post.structure.exact_sites
+    if exact and post.method == "nuts":  # the site could have been integrated out, and was not
+        return "sampled: NUTS ran on the whole model"
+    how = "exact" if exact else "sampled"
+    return f"{how}: {why}" if (why := post.structure.reasons.get(site)) else how
+
+
 def _posterior(post: Posterior, check: Check | None) -> list[Section]:
     plots, table = posterior_plots, post.summary()
     answers, fit = _judge(post, check, table)
     method, sites = f"Method: {post.method}.", {}
     for site in post.solution.latent:
-        exact = post.structure is not None and site in post.structure.exact_sites
-        why = "" if post.structure is None else f": {post.structure.reasons.get(site, '')}"
-        sites[site] = size_of(layout(post), [site]), f"{'exact' if exact else 'sampled'}{why}"
+        sites[site] = size_of(layout(post), [site]), _how(post, site)
     how = pd.DataFrame.from_dict(sites, orient="index", columns=["entries", "how"])[:TABLE_ROWS]
-    if post.log_evidence is not None:
-        error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
-        method += f" Log evidence: {post.log_evidence:,.2f}{error}."
+    if post.log_evidence is not None and (flat := unnormalised_sites(post)):
+        method += f" No evidence to compare, for want of a normalised prior: {', '.join(flat)}."
+    elif post.log_evidence is not None:
+        method += f" Log evidence: {evidence_text(post)}."
     shown = plots.notable(post, table, TABLE_ROWS).drop(columns="mcse_sd", errors="ignore")
     note = f"{len(shown)} of {len(table):,} rows: small sites, the worst mixed and the largest."
     overview = [_plot("Estimates", plots.estimates, post, table)]
@@ -264,8 +275,8 @@ def _comparison(models: Mapping[str, Posterior], check: bool | None) -> tuple[st
     )
     text = (
         "Models are ranked by elpd, the log density of each observation when it is left out. The "
-        "evidence also depends on how wide the priors are. The best of several can still misfit: "
-        "see each model's verdicts below."
+        "evidence also depends on how wide the priors are, and is left out for a prior that is not "
+        "normalised. The best of several can still misfit: see each model's verdicts below."
     )
     drawn = [_plot("Predictive accuracy", posterior_plots.comparison, table)]
     shown = table.round({"weight": 3}).drop(columns=["log_evidence_error", "log_bayes_factor"])

@@ -16,6 +16,8 @@ from ..results.replay import replay, size_of
 from ..results.solution import Solution
 from .convergence import by_parameter, diagnose
 from .labels import entry_labels, layout
+from .loo import MAX_K
+from .priors import declared_unnormalised
 
 LARGE_SITE = 5000  # entries, above which a deterministic site is left out unless it is named
 BLOCK = 32  # parameters at a time, which keeps the arrays in cache
@@ -90,9 +92,11 @@ def preview(post: Posterior) -> tuple[str, pd.DataFrame, str]:
     """A heading, the first rows of each latent site as text, and what they leave out."""
     call, chains = layout(post), post.solution.chains
     heading = f"Posterior by {post.method}"
-    if post.log_evidence is not None:
-        error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
-        heading += f", log evidence {post.log_evidence:,.2f}{error}"
+    if post.log_evidence is not None and not declared_unnormalised(post):
+        heading += f", log evidence {evidence_text(post)}"
+    if chains is not None and chains.pareto_k is not None:
+        heading += f", k̂ {chains.pareto_k:.2f}"
+        heading += " (harmless: no draw holds much weight)" * int(chains.pareto_k >= MAX_K)
     if chains is not None and np.any(chains.stats.get("diverging", False)):
         heading += f", {chains.stats['diverging'].sum()} divergences"
     parts = []
@@ -104,6 +108,12 @@ def preview(post: Posterior) -> tuple[str, pd.DataFrame, str]:
     left = size_of(call, post.solution.latent) - len(table)
     table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")
     return heading, as_text(table), f"and {left:,} more entries in .summary()" if left else ""
+
+
+def evidence_text(post: Posterior) -> str:
+    """The log evidence, with its Monte Carlo error if it has one."""
+    error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
+    return f"{post.log_evidence:,.2f}{error}"
 
 
 def posterior_text(post: Posterior) -> str:

@@ -49,13 +49,30 @@ def axis_labels(call: Call) -> tuple[dict[str, list[str]], dict[str, Any]]:
 
     for key, argument in call.arguments.items():
         if argument.columns:
-            assign(_column_axes(call, key), f"{label(key)}_column", argument.columns)
+            assign(_column_axes(call, key), f"{label(key)}_column", _plain(argument.columns))
     for argument in call.arguments.values():
         index = argument.index
         if index is not None and index.ndim == 1 and len(set(index)) == len(index):
             rows = {(n, 0) for n in call.named("observed") if sites[n].shape[:1] == index.shape}
-            assign(rows, "row", np.array(list(map(str, index))) if index.dtype == object else index)
+            assign(rows, "row", _plain(index))
     return dims, coords
+
+
+def _plain(labels: Any) -> np.ndarray:
+    """Labels as a vector that netCDF can hold: numbers, times without a zone, or else text."""
+    import pandas as pd
+
+    index = pd.Index(labels, tupleize_cols=False)  # pandas finds the type of a list of columns
+    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm":
+        return index.to_numpy()
+    names = [_text(entry) for entry in labels]
+    distinct = len(set(names)) == len(names)  # not so for the labels 1 and "1"
+    return np.array(names if distinct else [repr(entry) for entry in labels], dtype=str)
+
+
+def _text(entry: Any) -> str:
+    """The levels of a MultiIndex are joined, as in "(north, 2024)"."""
+    return f"({', '.join(map(str, entry))})" if isinstance(entry, tuple) else str(entry)
 
 
 def _column_axes(call: Call, key: Key) -> set[tuple[str, int]]:

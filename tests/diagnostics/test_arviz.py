@@ -1,3 +1,6 @@
+import pickle
+
+import arviz as az
 import arviz_plots
 import arviz_stats
 import matplotlib.pyplot as plt
@@ -59,7 +62,7 @@ def test_the_summary_of_draws_is_that_of_arviz():
 
 def test_the_tree_is_complete_and_labelled(tree):
     groups = {"posterior", "prior", "prior_predictive", "posterior_predictive", "log_likelihood"}
-    assert set(tree.children) == groups | {"observed_data"}
+    assert set(tree.children) == groups | {"observed_data", "log_prior"}
     assert tree.posterior["w"].sel(X_column="気温").shape == (4, 1000)
     assert tree.prior["w"].shape == (1, 500, 3)
     assert float(tree.prior["w"].std()) == pytest.approx(PRIOR, rel=0.08)
@@ -70,7 +73,7 @@ def test_the_tree_is_complete_and_labelled(tree):
 def test_the_tree_survives_netcdf(tree, tmp_path):
     tree.to_netcdf(tmp_path / "tree.nc", engine="h5netcdf")
     with xr.open_datatree(tmp_path / "tree.nc", engine="h5netcdf") as back:
-        xr.testing.assert_identical(back.load(), tree)
+        xr.testing.assert_identical(back.load(), xr.DataTree(children=tree.children))
 
 
 def test_arviz_takes_the_tree_and_the_closed_form_loo(post, tree):
@@ -86,6 +89,56 @@ def test_arviz_takes_the_tree_and_the_closed_form_loo(post, tree):
     plt.close(figure)
 
 
+def test_whatever_import_arviz_gives_takes_the_tree(post, tree):
+    table = az.summary(tree, var_names=["w"], round_to="none")
+    assert list(table.index) == ["w[a/b]", "w[気温]", "w[c]"]
+    np.testing.assert_allclose(table["mean"], post.mean["w"], atol=0.01)
+    assert float(az.rhat(tree)["total"]) < 1.01
+    assert float(az.ess(tree)["total"]) > 3000
+    few = pickle.loads(pickle.dumps(tree.sel(draw=slice(0, 50))))
+    for plot in (az.plot_trace, az.plot_forest):
+        plot(few, var_names=["total"])
+        assert any(axes.lines for axes in plt.gcf().axes)
+        plt.close("all")
+
+
+@pytest.mark.parametrize("library", [az, arviz_stats], ids=["arviz", "arviz_stats"])
+def test_both_interfaces_compare_our_loo_with_their_own(post, tree, library):
+    ours = pickle.loads(pickle.dumps(post.loo()))
+    theirs = library.loo(tree, pointwise=True)
+    assert len(ours.pit) == len(ours["elpd_i"]) == 59
+    for models in [{"a": ours, "b": theirs}, {"b": theirs, "a": ours}, {"a": ours, "b": ours}]:
+        elpd = library.compare(models).filter(regex="^elpd(_loo)?$").iloc[:, 0]
+        np.testing.assert_allclose(elpd, ours.elpd, atol=0.5)
+
+
+def test_the_tree_is_a_datatree_whose_groups_can_be_changed(tree):
+    tree = tree.copy()
+    assert isinstance(tree, xr.DataTree) and "prior" in tree and "/prior" in tree.groups
+    tree["posterior"]["twice"] = 2 * tree.posterior["total"]
+    tree.posterior.coords["X_column"] = ["p", "q", "r"]
+    tree.posterior.attrs["note"] = "kept"
+    del tree.posterior["total"]
+    node = tree.children["posterior"]
+    assert set(node.data_vars) == {"w", "twice"}
+    assert list(node["X_column"]) == ["p", "q", "r"] and node.attrs["note"] == "kept"
+    xr.testing.assert_identical(tree.posterior.to_dataset(), node.to_dataset())
+    assert tree.posterior.sel(chain=0).dataset["w"].shape == (1000, 3)
+
+
+def test_power_scaling_tells_a_tight_prior_from_a_vague_one(tree):
+    expected = stats.norm(0, PRIOR).logpdf(tree.posterior["w"])
+    np.testing.assert_allclose(tree.log_prior["w"], expected, rtol=1e-12)
+
+    def tight(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("total", dist.Normal(0, 0.1)), 1), obs=y)
+
+    conflicted = exact(tight, np.full(20, 2.0)).to_arviz(prior=False, predictive=False)
+    for psense in (arviz_stats.psense, getattr(az, "psens", arviz_stats.psense)):
+        vague, tense = (float(xr.merge([psense(t)])["total"]) for t in (tree, conflicted))
+        assert vague < 0.05 < tense  # ArviZ's threshold
+
+
 def test_awkward_site_names_keep_their_values():
     def model(y):
         with numpyro.plate("u", 2):
@@ -94,7 +147,7 @@ def test_awkward_site_names_keep_their_values():
         numpyro.sample("y", dist.Normal(slash + draw, 1), obs=y)
 
     tree = exact(model, np.array([1.0, 3.0])).to_arviz(predictive=False, log_likelihood=False)
-    assert set(tree.children) == {"posterior", "observed_data"}  # a flat prior has no draws
+    assert set(tree.children) == {"posterior", "observed_data", "log_prior"}  # no prior draws
     assert float(tree.posterior["draw_"].mean()) == pytest.approx(2.0, abs=0.1)
     assert tree.posterior["a∕b"].dims == ("chain", "draw", "u")
 

@@ -10,7 +10,13 @@ from diagnostics.cases import NOISE, from_draws, line, line_data, line_draws
 from playwright.sync_api import sync_playwright
 
 from ppl_inference import cross_check, exact, learn_graph, plots, report
-from ppl_inference.diagnostics.criticism import Criticism, fit_findings, graph_findings
+from ppl_inference.diagnostics.criticism import (
+    Criticism,
+    fit_findings,
+    graph_findings,
+    sampler_findings,
+)
+from ppl_inference.diagnostics.report import Plot
 from ppl_models import linear_regression, smooth_signals
 
 NAMES = ["<script>", "a/b", "$x^$", "気温"]
@@ -150,3 +156,26 @@ def test_results_display_in_a_terminal_and_a_notebook():
     for html in post._repr_html_(), check._repr_html_(), plots.estimates(post)._repr_html_():
         assert "w[&lt;script&gt;]" in html
         assert "<script>" not in html
+
+
+@pytest.mark.parametrize("listed", [(), ("w",)])
+def test_a_fallback_to_plain_nuts_calls_no_site_exact(listed, tmp_path, monkeypatch):
+    monkeypatch.setattr("ppl_inference.diagnostics.report._plot", lambda *_: Plot("", "", ""))
+    closed = exact(line, X[:15], Y[:15])
+    post = from_draws(line, (X[:15], Y[:15]), line_draws(X[:15], Y[:15], (2, 100)))
+    post = replace(post, structure=replace(closed.structure, exact_sites=listed))
+    page = report(post, tmp_path / "nuts.html", check=False).read_text()
+    assert ">sampled" in page and ">exact" not in page
+    assert "exact" not in repr(post) + post._repr_html_()
+    assert ">exact" in report(closed, tmp_path / "exact.html", check=False).read_text()
+
+
+@pytest.mark.parametrize("k", [-0.3, 0.9])
+def test_the_proposals_pareto_k_is_shown_without_alarm(k):
+    post = from_draws(line, (X, Y), line_draws(X, Y))
+    solution = replace(post.solution, chains=replace(post.solution.chains, pareto_k=k))
+    post = replace(post, solution=solution)
+    *_, finding = sampler_findings(post, post.summary(sites="w"))
+    assert finding.status == "ok"
+    for text in (finding.text, repr(post)):
+        assert f"{k:.2f}" in text and ("harmless" in text) == (k > 0.7)
