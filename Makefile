@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+UV ?= uv
 BIN = $(VENV)/bin
+LOWEST ?= $(VENV)/lowest
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-lowest lint bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/quickstart.py
@@ -10,6 +12,12 @@ demo: $(VENV)/.examples
 # One BLAS thread for each of the two test processes.
 test: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
+
+# The tests on the oldest Python and the lowest versions that pyproject.toml allows. Needs uv.
+test-lowest:
+	$(UV) venv -q --clear --python 3.11 $(LOWEST)
+	$(UV) pip install -q --python $(LOWEST)/bin/python --resolution lowest-direct -e ".[test]"
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
