@@ -84,6 +84,7 @@ def to_arviz(
         groups["posterior_predictive"] = _group(
             call, replay.simulate(call, latent, seed, observed), shape
         )
+    log_prior = log_prior and (rows or not call.empirical_rules)  # such a prior needs all the rows
     densities = _log_densities(call, latent, observed if log_likelihood else [], log_prior)
     groups |= {name: _group(call, x, shape, counts=False) for name, x in densities.items()}
     normalised = not priors.unnormalised_sites(post)
@@ -120,7 +121,7 @@ def _log_densities(
     def densities(trace: replay.Trace, _: Any) -> dict[str, Any]:
         found = {
             "log_likelihood": {site: replay.log_likelihood(trace[site]) for site in observed},
-            "log_prior": {site: priors.log_prior(trace[site]) for site in latent if with_prior},
+            "log_prior": priors.log_prior(trace, latent) if with_prior else {},
         }
         return {group: terms for group, terms in found.items() if terms}
 

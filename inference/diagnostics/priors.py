@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -11,16 +12,24 @@ from numpyro.ops.provenance import eval_provenance
 
 from ..reading.call import Call, float64
 from ..reading.families import is_improper
-from ..reading.missing import unwrap
+from ..reading.missing import obs_mask_pairs, unwrap
 from ..reading.program import evaluate
 from ..results import replay
 from ..results.posterior import Posterior
 from .labels import layout
 
 
-def log_prior(site: dict[str, Any]) -> Any:
-    """Each entry's term in the log density of a latent site. A masked entry has none."""
-    return jnp.where(unwrap(site["fn"])[1], replay.log_likelihood(site), 0.0)
+def log_prior(trace: replay.Trace, latent: Iterable[str]) -> dict[str, Any]:
+    """Each entry's term in the log density of the latent sites. A masked entry has none.
+
+    The missing observations that `obs_mask` makes latent are no part of the prior.
+    """
+    missing = obs_mask_pairs(trace)
+    return {
+        name: jnp.where(unwrap(trace[name]["fn"])[1], replay.log_likelihood(trace[name]), 0.0)
+        for name in latent
+        if name not in missing
+    }
 
 
 def unnormalised_sites(post: Posterior) -> tuple[str, ...]:
@@ -35,8 +44,9 @@ def unnormalised_sites(post: Posterior) -> tuple[str, ...]:
 
 def declared_unnormalised(post: Posterior) -> tuple[str, ...]:
     """Those of `unnormalised_sites` that are known without running the model."""
-    flat = () if post.structure is None else post.structure.flat_sites
-    return (*flat, *layout(post).named("factor"))
+    call = layout(post)
+    flat = call.empirical_rules if post.structure is None else post.structure.flat_sites
+    return (*flat, *call.named("factor"))
 
 
 def _reweighted_or_flat(call: Call) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ from ppl_inference import compare, exact
 from ppl_inference.diagnostics import datatree
 from ppl_models import linear_regression
 
+UNROUNDED = {} if az.__version__.startswith("0.") else {"round_to": "none"}
 X, Y = line_data()
 FRAME = pd.DataFrame(X, columns=["a/b", "気温", "c"], index=[f"r{i}" for i in range(60)])
 
@@ -108,7 +109,7 @@ def test_both_interfaces_compare_our_loo_with_their_own(post, tree, library):
     theirs = library.loo(tree, pointwise=True)
     assert len(ours.pit) == len(ours["elpd_i"]) == 59
     for models in [{"a": ours, "b": theirs}, {"b": theirs, "a": ours}, {"a": ours, "b": ours}]:
-        elpd = library.compare(models).filter(regex="^elpd(_loo)?$").iloc[:, 0]
+        elpd = library.compare(models, **UNROUNDED).filter(regex="^elpd(_loo)?$").iloc[:, 0]
         np.testing.assert_allclose(elpd, ours.elpd, atol=0.5)
 
 

@@ -1,6 +1,7 @@
 """An unnormalised prior gives no prior draws and no Bayes factor."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import stats
 
 from ppl_inference import compare, exact
 from ppl_inference.diagnostics.priors import unnormalised_sites
+from ppl_models import linear_regression
 
 X, Y = line_data(rows=10, columns=2)
 PRIOR = dist.Normal().expand([2])
@@ -70,3 +72,25 @@ def test_an_unnormalised_prior_has_no_evidence_to_show():
     tree = listed.to_arviz(draws=10, log_likelihood=False, log_prior=False)
     assert not {"prior", "prior_predictive"} & set(tree.children)
     assert "log_evidence" not in tree.posterior.attrs
+
+
+def test_the_default_regression_prior_is_not_drawn_or_compared():
+    post = exact(linear_regression, X, Y)
+    table = compare({"default": post, "own": exact(line, X, Y)})
+    assert list(table["log_bayes_factor"].dropna().index) == ["own"]
+    assert set(post.update(X, Y).to_arviz(draws=10).children) == {"posterior"}
+    draws = {site: x[None] for site, x in post.sample(4).items()}
+    for result in (post, from_draws(linear_regression, (X, Y), draws)):
+        tree = result.to_arviz(draws=10, predictive=False, log_likelihood=False, log_prior=False)
+        assert "prior" not in tree
+    assert unnormalised_sites(from_draws(partial(linear_regression, noise_scale=1), (X, Y), draws))
+
+
+def test_missing_observations_are_no_part_of_the_prior():
+    def model(y):
+        level = sample("level", dist.Normal())
+        with numpyro.plate("row", 10):
+            sample("y", dist.Normal(level, 1), obs=y, obs_mask=np.arange(10) > 2)
+
+    tree = exact(model, Y).to_arviz(draws=10, predictive=False, log_likelihood=False)
+    assert "prior" in tree and list(tree.log_prior.data_vars) == ["level"]
