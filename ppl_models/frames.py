@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,26 @@ def is_frame(value: Any) -> bool:
     import narwhals as nw
 
     return nw.dependencies.is_into_dataframe(value) or nw.dependencies.is_into_series(value)
+
+
+def is_xarray(value: Any) -> bool:
+    """Whether `value` is a DataArray or a Dataset. This does not import xarray."""
+    xr = sys.modules.get("xarray")
+    return isinstance(value, (getattr(xr, "DataArray", ()), getattr(xr, "Dataset", ())))
+
+
+def is_pandas_column(value: Any) -> bool:
+    """Whether `value` is a pandas Index or extension array, such as `.values` gives for text."""
+    pd = sys.modules.get("pandas")
+    if not hasattr(pd, "api"):  # absent, or another thread is still importing it
+        return False
+    return isinstance(value, pd.Index | pd.api.extensions.ExtensionArray)  # type: ignore[union-attr]
+
+
+def takes_arrays(model: Any) -> bool:
+    """Whether a model is one of this package's, which read every table as one array of numbers."""
+    module = getattr(getattr(model, "func", model), "__module__", None) or ""
+    return module.partition(".")[0] == __name__.partition(".")[0]
 
 
 def frame_labels(value: Any) -> tuple[list[Any] | None, np.ndarray | None]:

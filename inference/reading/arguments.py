@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 import zlib
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
-from itertools import combinations
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Any
 
@@ -14,48 +13,54 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from ppl_models.frames import as_array, frame_labels, is_frame
+from ppl_models.frames import as_array, frame_labels, is_frame, is_pandas_column, is_xarray
 from ppl_models.sparse import SparseDesign
+
+from .containers import Key as Key
+from .containers import Within, holds_arrays, is_lazy, is_one_array, opened, path, rebuilt
+from .containers import label as label
+from .named_axes import Axes, variables
 
 RESERVED = ("seed", "draws", "chains", "progress")
 COPY_LIMIT = 2**19  # entries; a larger array is borrowed, and guarded by a checksum
+SEQUENCES = (list, tuple, range)  # left as they are, but they may have one entry a row
 
 
 @dataclass(frozen=True, eq=False)
 class Argument:
-    """One argument, or one entry of a dict argument."""
+    """One argument, or one entry of a container among the arguments."""
 
     value: Any
     columns: list[Any] | None = None
     index: np.ndarray | None = None
     in_jax: bool = False  # the model was given a JAX array, and may index it with traced values
     checksum: tuple[int, int] | None = field(default=None, repr=False)
+    within: Within = ()  # for an entry of a plain dict, this may be empty too
+    axes: Axes | None = None  # for an array that came in a DataArray or a Dataset
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of an array, frame or sparse matrix; () for anything else."""
+        """The shape of an array, a frame, a sparse matrix or a sequence; () for anything else."""
         value = self.value
-        known = isinstance(value, np.ndarray) or sparse.issparse(value) or is_frame(value)
+        if isinstance(value, np.ndarray):
+            return value.shape
+        if type(value) in SEQUENCES:
+            return (len(value),)
+        known = sparse.issparse(value) or is_frame(value) or is_pandas_column(value)
         return tuple(value.shape) if known else ()
 
     def for_model(self) -> Any:
-        if not isinstance(self.value, np.ndarray):
-            return self.value
-        # JAX remembers an array's precision by its identity, so each run gets its own view.
-        if not self.in_jax:
-            return self.value.view()
-        with jax.core.eval_context():
-            return jax.device_put(self.value.view())
+        value = self.value
+        if isinstance(value, np.ndarray):
+            # JAX remembers an array's precision by its identity, so each run gets its own view.
+            value = value.view()
+            if self.in_jax:
+                with jax.core.eval_context():
+                    value = jax.device_put(value)
+        return value if self.axes is None else self.axes.around(value)
 
     def unchanged(self) -> bool:
         return self.checksum is None or self.checksum == _checksum(self.value)
-
-
-Key = str | tuple[str, Any]  # a parameter's name, with the key for an entry of a dict
-
-
-def label(key: Key) -> str:
-    return key if isinstance(key, str) else f"{key[0]}[{key[1]!r}]"
 
 
 def positional_names(model: Callable[..., Any]) -> tuple[str, ...]:
@@ -77,50 +82,107 @@ def positional_names(model: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def by_name(
-    names: tuple[str, ...], args: tuple, kwargs: Mapping[str, Any], whole: Container[Key] = ()
-) -> dict[Key, Any]:
-    """The arguments under their names, with dicts opened one level unless named in `whole`."""
+    names: tuple[str, ...],
+    args: tuple,
+    kwargs: Mapping[str, Any],
+    opens: Mapping[Key, bool] | None = None,
+    *,
+    stack_mixed: bool = False,
+) -> dict[Key, tuple[Any, Within]]:
+    """The arguments by key, each with its containers, and as yet unchanged.
+
+    A dict is opened, and so is any other container that holds arrays, except where `opens` decides.
+    With `stack_mixed`, a list of equally long arrays is one array whatever their types.
+    """
     given = {names[i] if i < len(names) else f"argument {i}": a for i, a in enumerate(args)}
     if twice := given.keys() & kwargs.keys():
         raise TypeError(f"the model got {twice.pop()!r} both by position and by name")
-    flat: dict[Key, Any] = {}
+    flat: dict[Key, tuple[Any, Within]] = {}
     for name, value in (given | dict(kwargs)).items():
-        if type(value) is dict and value and name not in whole:
-            flat.update({(name, key): entry for key, entry in value.items()})
+        if isinstance(value, np.ndarray | float):
+            flat[name] = value, ()
         else:
-            flat[name] = value
+            flat.update(_entries(name, value, (), opens or {}, stack_mixed))
     return flat
+
+
+def _entries(
+    key: Key,
+    value: Any,
+    within: Within,
+    opens: Mapping[Key, bool],
+    stack_mixed: bool,
+    around: tuple[int, ...] = (),
+) -> Iterator[tuple[Key, tuple[Any, Within]]]:
+    wanted = opens.get(key)
+    if wanted is None and type(value) is dict and not within:
+        wanted = True
+    elif wanted is None:
+        wanted = not is_one_array(value, mixed=stack_mixed) and holds_arrays(value, around)
+    found = opened(value) if wanted and id(value) not in around else None
+    if not found or not found[1]:
+        yield key, (value, within)
+        return
+    within, around = (*within, found[0]), (*around, id(value))
+    for step, entry in found[1].items():
+        yield from _entries((*path(key), step), entry, within, opens, stack_mixed, around)
 
 
 def assembled(
     names: tuple[str, ...], positional: int, arguments: Mapping[Key, Argument]
 ) -> tuple[list[Any], dict[str, Any]]:
     """The model's positional and keyword arguments: the way back from `by_name`."""
-    named: dict[str, Any] = {}
-    for key, argument in arguments.items():
-        value = argument.for_model()
-        if isinstance(key, str):
-            named[key] = value
-        else:
-            named.setdefault(key[0], {})[key[1]] = value
-    order = [*names, *(f"argument {i}" for i in range(len(names), positional))]
-    return [named.pop(name) for name in order[:positional]], named
+    named = rebuilt((key, a.within, a.for_model()) for key, a in arguments.items())
+    return [named.pop(name) for name in in_order(names, positional)], named
 
 
-def clean(key: Key, value: Any, *, keep_frames: bool = False, guard: bool = True) -> Argument:
+def in_order(names: tuple[str, ...], count: int) -> list[str]:
+    """The names of the first `count` positional arguments."""
+    return [*names[:count], *(f"argument {i}" for i in range(len(names), count))]
+
+
+def cleaned(
+    key: Key, value: Any, within: Within = (), *, keep_labels: bool = False, guard: bool = True
+) -> dict[Key, Argument]:
     """A private float64, int64 or boolean form of array-like data; anything else as it is.
 
-    Without `guard`, a large array gets no checksum.
+    An xarray object gives one entry for each array in it.
+
+    Args:
+        keep_labels: whether the model gets frames and xarray objects, and not their arrays.
+        guard: whether an array that is too large to copy gets a checksum.
     """
     if type(value) is np.ndarray and value.dtype == np.float64 and value.size <= COPY_LIMIT:
-        return Argument(value.copy())
+        return {key: Argument(value.copy(), within=within)}
+    if not is_xarray(value):
+        argument = _clean(key, value.compute() if is_lazy(value) else value, keep_labels, guard)
+        return {key: replace(argument, within=within) if within else argument}
+    found = {}
+    for own, containers, array, index, axes in variables(key, value, within, kept=keep_labels):
+        named = array.ndim == 2 and axes.labels[0] is not None
+        found[own] = replace(
+            _clean(own, array, False, guard),
+            columns=axes.labels[0].tolist() if named else None,  # type: ignore[union-attr]
+            index=index,
+            within=containers,
+            axes=axes,
+        )
+    return found
+
+
+def _clean(key: Key, value: Any, keep_frames: bool, guard: bool) -> Argument:
+    if isinstance(value, Number | str | None):
+        return Argument(value)
     if sparse.issparse(value):
         return Argument(SparseDesign(value, dtype=np.float64, copy=True))
     if is_frame(value):
         if keep_frames:
-            return Argument(_frame(value).clone().to_native(), *frame_labels(value))
+            frame = as_frame(value)
+            own = frame.clone() if len(frame.shape) > 1 else frame[np.arange(len(frame))]
+            return Argument(own.to_native(), *frame_labels(value))
     elif not _is_numeric(value):
-        return Argument(value)
+        mutable = type(value) in (list, np.ndarray) or is_pandas_column(value)
+        return Argument(value.copy() if mutable else value)
     array, columns, index = as_array(value, label(key), keep_integers=True)
     in_jax = isinstance(value, jax.Array)
     if array.size <= COPY_LIMIT or array.dtype == bool:
@@ -128,38 +190,22 @@ def clean(key: Key, value: Any, *, keep_frames: bool = False, guard: bool = True
     return Argument(array.view(), columns, index, in_jax, _checksum(array) if guard else None)
 
 
-def require_aligned(arguments: Mapping[Key, Argument]) -> None:
-    """Refuse two pandas objects that have the same labels in different orders."""
-    labelled = [
-        (key, what, labels)
-        for key, a in arguments.items()
-        if a.index is not None and isinstance(a.value, np.ndarray)
-        for what, labels in [("row", a.index), ("column", a.columns)]
-        if labels is not None
-    ]
-    for (one, what, first), (other, _, second) in combinations(labelled, 2):
-        differ = one != other and len(first) == len(second) and not np.array_equal(first, second)
-        if differ and set(first) == set(second):
-            raise ValueError(
-                f"{label(one)} and {label(other)} have different {what} labels: the same ones, in "
-                "another order. Align them with .loc, or pass .to_numpy() to match by position."
-            )
-
-
 def take(value: Any, index: np.ndarray, axis: int = 0) -> Any:
-    """Rows or columns of an array, a sparse matrix or a frame."""
+    """Rows or columns of an array, a sparse matrix, a frame or a sequence."""
+    if type(value) in SEQUENCES:
+        return (tuple if type(value) is tuple else list)(value[i] for i in index)
     where = (slice(None),) * axis + (index,)
     if is_frame(value):
-        return _frame(value)[where if axis else index].to_native()
-    return value[where]
+        return as_frame(value)[where if axis else index].to_native()
+    return value[where if axis else index]
 
 
 def join(first: Any, second: Any, axis: int = 0) -> Any:
     """The rows of `first`, then those of `second`."""
-    if is_frame(first):
+    if is_frame(first) and is_frame(second):
         import narwhals as nw
 
-        a, b = _frame(first), _frame(second)
+        a, b = as_frame(first), as_frame(second)
         if isinstance(a, nw.Series):
             return nw.concat([a.to_frame(), b.alias(a.name).to_frame()])[:, 0].to_native()
         shared = [column for column in b.columns if column in a.columns]
@@ -167,10 +213,33 @@ def join(first: Any, second: Any, axis: int = 0) -> Any:
     if sparse.issparse(first) or sparse.issparse(second):
         stack = sparse.hstack if axis else sparse.vstack
         return SparseDesign(stack([sparse.csr_array(first), sparse.csr_array(second)]))
+    if type(first) in SEQUENCES:
+        return (tuple if type(first) is tuple else list)((*first, *second))
+    if is_pandas_column(first):
+        import pandas as pd
+
+        both = pd.concat([pd.Series(first), pd.Series(second)]).array
+        return pd.Index(both) if isinstance(first, pd.Index) else both
     return np.concatenate([first, second], axis)
 
 
-def _frame(value: Any) -> Any:
+def equal(first: Argument, second: Argument) -> bool:
+    """Whether two arguments are known to hold the same values."""
+    a, b = first.value, second.value
+    if a is b or type(a) is not type(b) or first.shape != second.shape:
+        return a is b
+    if isinstance(a, np.ndarray) and a.dtype != object:
+        return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
+    if isinstance(a, np.ndarray) or type(a) in SEQUENCES:
+        pairs = zip(*((x.flat if isinstance(x, np.ndarray) else x) for x in (a, b)), strict=True)
+        return all(x is y or (isinstance(x, Number | str) and (x == y) is True) for x, y in pairs)
+    if sparse.issparse(a):
+        return not (a != b).sum()
+    return a.equals(b) if first.shape else isinstance(a, Number | str) and bool(a == b)
+
+
+def as_frame(value: Any) -> Any:
+    """A DataFrame or a Series of any library, behind narwhals' interface."""
     import narwhals as nw
 
     return nw.from_native(value, eager_only=True, allow_series=True)
@@ -179,17 +248,11 @@ def _frame(value: Any) -> Any:
 def _is_numeric(value: Any) -> bool:
     if isinstance(value, jax.Array):
         return not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-    if isinstance(value, np.ndarray):
-        if value.dtype != object:
-            return value.dtype.kind in "fiub"
-        value = list(value.flat[:1])
-    if not isinstance(value, list):
-        return False
-    if len({entry.shape for entry in value if isinstance(entry, np.ndarray)}) > 1:
-        return False  # one array for each group, which the model loops over
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
-    return isinstance(value, Number | np.bool_ | np.ndarray | list | None)
+    if not isinstance(value, np.ndarray):
+        return is_one_array(value, mixed=True)
+    if value.dtype != object:
+        return value.dtype.kind in "fiub"
+    return is_one_array(list(value.flat[:1])) and not isinstance(next(value.flat, None), tuple)
 
 
 def _checksum(array: np.ndarray) -> tuple[int, int]:

@@ -52,7 +52,7 @@ def predict_batch(solution: Conjugate, batches: Batches, given: Call) -> Predict
     def traced(keys: tuple[Key, ...]) -> Callable[..., _Sites]:
         return _reader(solution, batches.for_prediction(given), keys)
 
-    sites = recurring(batches, given, afresh, traced, _digest)
+    sites = recurring(batches, given, afresh, traced, _digest, predicting=True)
     return _Predictive(solution, sites, lambda: batches.for_prediction(given)).prediction()
 
 

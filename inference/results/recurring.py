@@ -11,6 +11,7 @@ from ..reading.arguments import Key
 from ..reading.batches import Batches
 from ..reading.call import Call
 from ..reading.captured import captured
+from ..reading.indices import index_test
 
 T = TypeVar("T")
 _KINDS_KEPT = 16
@@ -18,6 +19,7 @@ _KINDS_KEPT = 16
 
 class _Plan(NamedTuple):
     run: Callable[..., Any]
+    in_range: Callable[..., bool] | None  # of the indices, if the data give any
     state: Callable[[], list[Any]]  # of what the model closes over
     traced_in: list[Any]
 
@@ -28,8 +30,12 @@ def recurring(
     afresh: Callable[[], T],
     traced: Callable[[tuple[Key, ...]], Callable[..., T | None]],
     digest: Callable[[T], np.ndarray],
+    *,
+    predicting: bool = False,
 ) -> T:
     """`afresh()`, or from the third batch of a kind, the same thing without tracing.
+
+    Later batches skip the batch test, so the model must first pass it for any values.
 
     Args:
         afresh: checks the batch and reads it.
@@ -41,8 +47,10 @@ def recurring(
     if type(plan) is _Plan:
         if plan.state() != plan.traced_in:
             plan = None
-        elif (found := plan.run(*data)) is not None:
-            return found
+        elif plan.in_range is None or plan.in_range(*data):
+            found = plan.run(*data)
+            if found is not None:
+                return found
 
     expected = afresh()
     if len(batches.plans) >= _KINDS_KEPT:
@@ -52,24 +60,37 @@ def recurring(
     elif plan == "seen" and all(np.isfinite(x).all() for x in data):
         batches.plans[kind] = "untraceable"
         if state := captured(call.model):
+            whole = batches.for_prediction(call) if predicting else call
             try:
-                run = traced(tuple(keys))
+                run, in_range = traced(tuple(keys)), index_test(whole, tuple(keys))
                 found = run(*data)
             except Exception:  # the model needs NumPy arrays, and is traced for each batch
                 return expected
-            if found is not None and np.allclose(digest(found), digest(expected), 1e-11, 0):
-                batches.plans[kind] = _Plan(run, state, state())
+            if (
+                found is not None
+                and np.allclose(digest(found), digest(expected), 1e-11, 0)
+                and batches.holds_for_other_rows(whole, predicting=predicting)
+            ):
+                batches.plans[kind] = _Plan(run, in_range, state, state())
     return expected
 
 
 def _split(call: Call, batches: Batches, purpose: Any) -> tuple[list[Key], list[Any], Any]:
     """The numeric arguments of this batch, and all else that a trace could depend on."""
-    keys, data, kind, first = [], [], [purpose], batches.first.arguments
+    keys: list[Key] = []
+    data: list[Any] = []
+    kind, first = [purpose], batches.first.arguments
     for key, argument in call.arguments.items():
         value = argument.value
-        if argument is first.get(key):
+        if argument.within:
+            kind.append(argument.within)
+        if key in batches.settings and value is first[key].value:
             continue
-        if isinstance(value, np.ndarray | float):
+        if argument.axes and argument.axes.kept:
+            return keys, data, None
+        if isinstance(value, float) or (
+            isinstance(value, np.ndarray) and value.dtype.kind in "fib"
+        ):
             keys.append(key)
             data.append(value := np.asarray(value))
             kind.append((key, value.shape, value.dtype))

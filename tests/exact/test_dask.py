@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import xarray as xr
 from distributed import Client, LocalCluster
 from numpyro import sample
 
@@ -107,7 +108,6 @@ def row_scales(X, y):
         (centred, "depends on the other rows"),
         (scaled_prior, "prior of 'w' is computed from the data"),
         (row_effects, "belongs to one batch"),
-        (heavy_tails, "site 'y' is not a Gaussian observation"),
         (row_scales, "do not compress"),
     ],
 )
@@ -116,11 +116,47 @@ def test_a_model_that_cannot_be_split_is_refused(model, reason):
         fit(model, da.from_array(X, 9000), da.from_array(Y, 9000))
 
 
+def test_a_model_that_needs_plain_nuts_asks_for_the_rows():
+    with pytest.raises(ValueError, match=r"no Gaussian block.*Use \.compute"):
+        fit(heavy_tails, da.from_array(X, 9000), da.from_array(Y, 9000))
+
+
 def test_a_bad_partition_is_named():
     spoilt = X.copy()
     spoilt[23_007, 1] = np.inf
     with pytest.raises(ValueError, match=r"partition 23, X has inf at row 7, column 1"):
         exact(linear_regression, da.from_array(spoilt, 1000), Y)
+
+
+def nested(data):
+    (X, group), y = data["inputs"], np.asarray(data["y"]) if "y" in data else None
+    mean = (
+        X @ sample("w", dist.Normal().expand([3])) + sample("u", dist.Normal().expand([6]))[group]
+    )
+    sample("y", dist.Normal(mean), obs=y)
+
+
+@pytest.mark.parametrize("in_memory", [list, pd.Series, xr.DataArray])
+def test_collections_inside_containers_are_partitioned(in_memory):
+    rows, chunk = slice(None, None, 50), 200
+    wanted = exact(nested, {"inputs": (X[rows], GROUP[rows]), "y": Y[rows]})
+    inputs = da.from_array(X[rows], chunk), da.from_array(GROUP[rows], chunk)
+    post = exact(nested, {"inputs": inputs, "y": in_memory(Y[rows])})
+    assert_same(post, wanted)
+    lazy = post.predict({"inputs": inputs}).mean["y"]
+    assert lazy.chunks == ((200, 200, 100),)
+    np.testing.assert_allclose(lazy.compute(), wanted.predict().mean["y"])
+
+
+def test_every_partition_gets_the_checks_of_codes_and_labels():
+    coded = np.where(np.arange(N) == 24_007, -1, GROUP)
+    with pytest.raises(ValueError, match=r"partition 6, data\['inputs'\]\[1\] has -1 at row 7"):
+        exact(nested, {"inputs": (da.from_array(X, 4000), coded), "y": Y})
+    table = pd.DataFrame({"x": X[:, 0], "y": Y})
+    shifted = table.y.set_axis(np.arange(N) + (np.arange(N) > 24_000))
+    parts = [dd.from_pandas(x, chunksize=12_500) for x in (table[["x"]], shifted)]
+    with pytest.raises(ValueError, match=r"partition 1, X and y .* match only in part"):
+        exact(linear_regression, *parts)
 
 
 def test_a_worker_that_dies_in_mid_run_changes_nothing(whole, tmp_path):
