@@ -76,7 +76,8 @@ def graph_factor_analysis(
 
 
 def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> None:
-    seen, component = ~np.isnan(values), prior.graph.component
+    # A copy, as JAX ties an array to the precision in which it first saw it.
+    seen, component = ~np.isnan(values), prior.graph.component.copy()
     level, spread = np.nanmean(values), np.nanstd(values) or 1.0
     if noise_scale is None:
         noise_scale = numpyro.sample("noise_scale", dist.HalfNormal(spread))

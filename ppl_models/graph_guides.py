@@ -19,7 +19,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro import handlers
-from numpyro.infer import autoguide, util
+from numpyro.infer import autoguide, elbo, util
 from numpyro.ops.provenance import eval_provenance
 from numpyro.primitives import Messenger
 
@@ -164,27 +164,41 @@ def request_replay() -> None:
     It does so if its first run has a deterministic site. This one is in no other run, so it is
     in no result. AutoDelta and AutoGuideList treat such sites specially, and need none.
     """
-    first_run = util._get_model_transforms.__code__
-    recording = next((f for f in _callers() if f.f_back and f.f_back.f_code is first_run), None)
-    special = autoguide.AutoDelta._setup_prototype, autoguide.AutoGuideList.__call__
-    if recording and not any(map(_running, special)):
-        name = "_moving_support"
-        site = {"type": "deterministic", "name": name, "value": 0.0, "cond_indep_stack": []}
-        recording.f_locals["self"].trace[name] = site
+    start = _running(util.initialize_model)
+    special = autoguide.AutoDelta.__call__, autoguide.AutoGuideList.__call__
+    if start is None or any(map(_running, [util.find_valid_initial_params, *special])):
+        return
+    frames = _callers()
+    inner = reversed(frames[: frames.index(start)])
+    recording = next(frame for frame in inner if frame.f_code is handlers.trace.get_trace.__code__)
+    name = "_moving_support"
+    site = {"type": "deterministic", "name": name, "value": 0.0, "cond_indep_stack": []}
+    recording.f_locals["self"].trace[name] = site
 
 
 def refuse_lost_support() -> None:
     """For `log_prob` to call: raise if a sampler moves this site through the whole space."""
-    frame = _running(util.compute_log_probs)
-    site = frame.f_locals.get("site") if frame and _running(util.potential_energy) else None
-    if site is None or site["is_observed"]:
-        return
-    if isinstance(_inside(site["fn"]), dist.TransformedDistribution):
+    site = _running(util.potential_energy) and _latent_site()
+    if site and isinstance(_inside(site["fn"]), dist.TransformedDistribution):
         raise ValueError(
             f"site {site['name']!r} transforms a GraphNormal, and TransformedDistribution drops "
             "the constraint that its values sum to zero. Sample the GraphNormal and transform the "
             "draw, or apply TransformReparam to the site."
         )
+
+
+def scored_for_a_guide() -> bool:
+    """For `log_prob` to call: whether the value is a guide's draw, which may lie anywhere."""
+    in_elbo = any(frame.f_globals is vars(elbo) for frame in _callers())
+    return in_elbo and _latent_site() is not None
+
+
+def _latent_site() -> dict[str, Any] | None:
+    """The site whose density NumPyro's inference is computing, unless it is observed."""
+    modules = vars(util), vars(elbo)
+    frame = next(f for f in _callers() if any(f.f_globals is module for module in modules))
+    site = frame.f_locals.get("site")
+    return site if site and site["type"] == "sample" and not site["is_observed"] else None
 
 
 def _inside(fn: Any) -> Any:

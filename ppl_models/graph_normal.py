@@ -14,7 +14,13 @@ from numpyro.distributions import Distribution, biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
 from .graph import Graph, as_graph, grounded_factor
-from .graph_guides import Follower, follower_of, refuse_lost_support, request_replay
+from .graph_guides import (
+    Follower,
+    follower_of,
+    refuse_lost_support,
+    request_replay,
+    scored_for_a_guide,
+)
 
 
 class GraphNormal(Distribution):
@@ -75,6 +81,11 @@ class GraphNormal(Distribution):
         source, target, weight = map(_anew, (graph.source, graph.target, graph.weight))
         centred = jnp.asarray(_anew(value)) - self.loc
         energy = (centred[..., source] - centred[..., target]) ** 2 @ weight
+        if scored_for_a_guide():
+            # Off the support, the data would not inform loc. A NaN also reaches the gradient.
+            # The slack is generous, as guide and model each round their own loc.
+            slack = jnp.finfo(centred.dtype).eps ** 0.5
+            energy *= jnp.where(_is_balanced(graph, _anew(value), self.loc, slack), 1, np.nan)
         constant = graph.log_pdet - rank * np.log(2 * np.pi)
         return 0.5 * (constant - energy / self.scale**2) - rank * jnp.log(self.scale)
 
@@ -132,6 +143,12 @@ def _component_sums(graph: Graph, value: Any) -> jax.Array:
     return sums[..., component]
 
 
+def _is_balanced(graph: Graph, value: Any, loc: Any, slack: Any) -> jax.Array:
+    """Whether `value − loc` sums to zero on each component, to this share of their size."""
+    magnitude = _component_sums(graph, jnp.abs(value) + jnp.abs(loc))
+    return jnp.all(jnp.abs(_component_sums(graph, value - loc)) <= slack * magnitude, axis=-1)
+
+
 class _ComponentsSumToZero(constraints.greater_than):
     """The support moves with `loc`, which may be latent.
 
@@ -158,9 +175,7 @@ class _ComponentsSumToZero(constraints.greater_than):
     def __call__(self, x: Any) -> jax.Array:
         x = _anew(x)
         loc = self.at(x).loc
-        magnitude = _component_sums(self.graph, jnp.abs(x) + jnp.abs(loc))
-        slack = 100 * jnp.finfo(magnitude.dtype).eps * magnitude
-        return jnp.all(jnp.abs(_component_sums(self.graph, x - loc)) <= slack, axis=-1)
+        return _is_balanced(self.graph, x, loc, 100 * jnp.finfo(jnp.result_type(x, loc)).eps)
 
     def __repr__(self) -> str:
         return "ComponentsSumToZero()"

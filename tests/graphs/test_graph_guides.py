@@ -181,6 +181,19 @@ def test_guides_that_cannot_follow_say_so():
             handlers.seed(autoguide.AutoNormal(refused), 0)()
 
 
+@pytest.mark.parametrize("loss", [Trace_ELBO(), infer.TraceMeanField_ELBO()])
+def test_a_guide_of_ones_own_must_draw_on_the_support(loss):
+    def elbo(gap):
+        def guide(y):
+            mu = sample("mu", dist.Normal(5, 0.2))
+            sample("f", GraphNormal(GRAPH, 0.5, mu * SHAPE + gap))
+
+        return loss.loss(KEY, {}, model, guide, Y)
+
+    on, off = jax.jit(jax.vmap(elbo))(np.array([[1.0, 0, -1, 0, 0], [1.0, 0, 0, 0, 0]]))
+    assert np.isfinite(on) and np.isnan(off)
+
+
 def test_a_transformed_site_needs_its_reparameterisation():
     def shifted():
         shift = dist.transforms.AffineTransform(sample("mu", dist.Normal()), 2.0)
