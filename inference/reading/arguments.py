@@ -207,9 +207,8 @@ def join(first: Any, second: Any, axis: int = 0) -> Any:
 
         a, b = as_frame(first), as_frame(second)
         if isinstance(a, nw.Series):
-            return nw.concat([a.to_frame(), b.alias(a.name).to_frame()])[:, 0].to_native()
-        shared = [column for column in b.columns if column in a.columns]
-        return nw.concat([a[:, shared], b[:, shared]]).to_native()
+            return _stacked(a.to_frame(), b.alias(a.name).to_frame())[:, 0].to_native()
+        return _stacked(a, b).to_native()
     if sparse.issparse(first) or sparse.issparse(second):
         stack = sparse.hstack if axis else sparse.vstack
         return SparseDesign(stack([sparse.csr_array(first), sparse.csr_array(second)]))
@@ -221,6 +220,23 @@ def join(first: Any, second: Any, axis: int = 0) -> Any:
         both = pd.concat([pd.Series(first), pd.Series(second)]).array
         return pd.Index(both) if isinstance(first, pd.Index) else both
     return np.concatenate([first, second], axis)
+
+
+def _stacked(first: Any, second: Any) -> Any:
+    """The columns that two frames share, with the rows of both."""
+    import narwhals as nw
+
+    shared = [column for column in second.columns if column in first.columns]
+    frames = [f[:, [f.columns.index(column) for column in shared]] for f in (first, second)]
+    if not first.implementation.is_pandas_like():  # which finds a common type by itself
+        for name in shared:
+            types = [frame.schema[name] for frame in frames]
+            if types[0] != types[1]:
+                common = next((t for t in types if t != nw.Unknown), types[0])  # not all nulls
+                if all(t.is_numeric() for t in types):
+                    common = nw.Int64 if all(t.is_integer() for t in types) else nw.Float64
+                frames = [frame.with_columns(frame[name].cast(common)) for frame in frames]
+    return nw.concat(frames)
 
 
 def equal(first: Argument, second: Argument) -> bool:

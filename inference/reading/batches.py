@@ -15,7 +15,7 @@ from .arguments import Argument, by_name, equal, in_order
 from .call import Call
 from .containers import Key, Within, is_coordinate, label, parents, path
 from .independence import RowTest
-from .indices import require_valid_indices
+from .indices import looks_up, require_valid_indices
 from .labels import axes_that_follow
 from .probes import MODEL_ERRORS, attempt, disturbed, rolled, row_keys, same, shortened, signature
 from .probes import generic_values as generic_values
@@ -145,7 +145,7 @@ class Batches:
         self._require_same_sites(call, predicting=predicting)
         if self._several and not predicting:
             self._require_same_pseudo_observations(call)
-        require_valid_indices(call, predicting=predicting, fitted=self.short)
+        require_valid_indices(call, predicting=predicting, fitted=self.short, always=self._looks_up)
         for test in self._tests(call, predicting, at):
             test.require_independent(several_sites=self._several)
 
@@ -170,7 +170,7 @@ class Batches:
             key
             for key, new in given.items()
             if not equal(new, fitted[key])
-            or (any_values and key in self.row_keys and key not in self.settings)
+            or (any_values and key in self.row_keys and new.value is not fitted[key].value)
         ]
         only_values = set(changed) <= set(self.targets)
         if predicting and only_values and all(given[k].shape == fitted[k].shape for k in changed):
@@ -197,6 +197,11 @@ class Batches:
             if (grown := axes_that_follow(self.short, rows)) is not None:
                 found &= {site for site, _ in grown}
         return sorted(found)
+
+    @cached_property
+    def _looks_up(self) -> bool:
+        """If so, any new value may lead to an index out of range, as a bin's number may."""
+        return looks_up(self.short)
 
     @cached_property
     def _several(self) -> bool:
@@ -247,9 +252,12 @@ class Batches:
     def _settings_among(self, left_out: set[Key], given: Mapping[Key, Argument]) -> list[Key]:
         """Those that have the rows' length by chance. Raises if others are not observations."""
         keys = frozenset(k for k in left_out if not any(p in given for p in parents(k)))
+        keys |= self.settings.keys() - given.keys()
         if keys not in self._by_chance:
-            others = [key for key in self.row_keys if key in keys and not self._observes(key)]
-            if per_row := [key for key in others if not self._is_setting(key, others)]:
+            doubtful = [key for key in self.row_keys if key in keys and key in left_out]
+            others = [key for key in doubtful if not self._observes(key)]
+            staying = [*others, *(keys - left_out)]
+            if per_row := [key for key in others if not self._is_setting(key, staying)]:
                 raise _left_out(per_row)
             self._by_chance[keys] = others
         return self._by_chance[keys]
@@ -261,11 +269,10 @@ class Batches:
         observed = attempt(lambda: without.named("observed"))
         return observed is not None and not set(self.short.named("observed")) <= set(observed)
 
-    def _is_setting(self, key: Key, left_out: list[Key]) -> bool:
-        """Whether the model takes more rows while this argument stays as it is."""
+    def _is_setting(self, key: Key, staying: list[Key]) -> bool:
+        """Whether the model takes more rows while this argument, among others, stays as it is."""
         call, length = self.short, self.short.arguments[key].shape[0]
-        staying = {*left_out, *self.settings}
-        rows = {k: 0 for k in self.row_keys if not staying.intersection((k, *parents(k)))}
+        rows = {k: 0 for k in self.row_keys if {k, *parents(k)}.isdisjoint(staying)}
         sites = {s for s in call.named("observed") if self._has_rows_of(s, key)}
         if not sites or not sites <= {site for site, _ in axes_that_follow(call, rows) or ()}:
             return False

@@ -82,15 +82,16 @@ class RowTest:
             if _is_numeric(old) and _is_numeric(new):
                 highest = _outliers(join(old, new, along), along)[1]
                 beyond[key] = ~new if new.dtype == bool else new * 0 + highest.astype(new.dtype)
-        other = RowTest(
-            self.fitted,
-            self.new.with_values(beyond),
-            self.site,
-            self.changed,
-            self.only_values,
-            self.at,
-        )
-        return bool(attempt(other._passes))
+        # A gap shows a model that fills it in from the other rows. One row has no others.
+        gappy = {key: x.copy() for key, x in beyond.items() if self.m > 1 and x.dtype.kind == "f"}
+        for key, x in gappy.items():
+            np.moveaxis(x, self.axes[key], 0)[0] = np.nan
+        for values in [beyond | gappy, beyond] if gappy else [beyond]:
+            new = self.new.with_values(values)
+            other = RowTest(self.fitted, new, self.site, self.changed, self.only_values, self.at)
+            if (passes := attempt(other._passes)) is not None:
+                return passes
+        return False
 
     @property
     def _coupled(self) -> bool:
@@ -110,27 +111,34 @@ class RowTest:
     @cached_property
     def _old(self) -> Call:
         """The fit's rows under the new call's settings, such as another noise."""
-        settings = {}
+        settings, spread = {}, {}
         for key, new in self.new.arguments.items():
             old = self.fitted.arguments.get(key, Argument(None))
             if key in self.fitted.arguments and new.within != old.within:
                 settings[key] = replace(old, within=new.within)  # a pytree's static fields
-            if new.value is old.value or key in self.axes or is_coordinate(key):
+            if key in self.axes or is_coordinate(key) or not self._is_changed_setting(key, old):
                 continue
+            settings[key] = new
             if new.shape[:1] == (self.m,) and not old.shape:
-                # The fit had one value for all rows, or none.
-                first = take(new.value, np.zeros(self.n, int))
-                settings[key] = replace(new, value=first, index=None, checksum=None)
-            elif (
-                isinstance(new.value, (float, int, str, np.number, np.ndarray, *SEQUENCES))
-                and key not in self._sizes
-                and (self.m not in new.shape or new.shape == old.shape)
-                and not equal(old, new)
-            ):
-                settings[key] = new
+                # It may have a value for each row where the fit had one for all, or none.
+                spread[key] = take(new.value, np.zeros(self.n, int))
         if not settings:
             return self.fitted
-        return replace(self.fitted, arguments={**self.fitted.arguments, **settings})
+        call = replace(self.fitted, arguments={**self.fitted.arguments, **settings})
+        by_row = call.with_values(spread)
+        return call if not spread or attempt(lambda: by_row.sites) is None else by_row
+
+    def _is_changed_setting(self, key: Key, old: Argument) -> bool:
+        new = self.new.arguments[key]
+        plain = isinstance(new.value, (float, int, str, np.number, np.ndarray, *SEQUENCES))
+        if not plain or key in self._sizes or equal(old, new):
+            return False
+        if new.shape == old.shape or not new.shape or not old.shape:
+            return True
+        others = [
+            self.fitted.sites[s].shape[:1] for s in self.fitted.named("observed") if s != self.site
+        ]
+        return self.m not in new.shape and old.shape[:1] not in others
 
     @cached_property
     def _sizes(self) -> list[Key]:
@@ -171,30 +179,53 @@ class RowTest:
             parts = parts[:-2]
         spread = np.unique(np.linspace(0, self.n - 1, PLANTED_ROWS).astype(int))[::-1]
         choices = spread[:, None] if self.m == 1 else [spread[: (self.m + 1) // 2]]
-        for planted in choices:
-            own = np.arange(self.m - len(planted))
-            swapped = {}
-            for key, along in self.axes.items():
+
+        def planting(axes: dict[Key, int], planted: np.ndarray) -> bool:
+            own, swapped = np.arange(self.m - len(planted)), {}
+            for key, along in axes.items():
                 old, new = (call.arguments[key].value for call in (self._old, self.new))
                 swapped[key] = join(take(old, planted, along), take(new, own, along), along)
-            if not agree(self._signature(self.new.with_values(swapped)), planted, own, first=True):
-                return False
-        return True
+            return agree(self._signature(self.new.with_values(swapped)), planted, own, first=True)
+
+        return all(
+            any(attempt(partial(planting, axes, planted)) for axes in self._row_axes[:-1])
+            or planting(self.axes, planted)
+            for planted in choices
+        )
+
+    @cached_property
+    def _row_axes(self) -> list[dict[Key, int]]:
+        """The arguments that run over the rows, by their axes: all that may, then those that do.
+
+        One that is the same in both calls may have the length of the rows by chance. One that
+        was left out has no rows for the new call, unless only the observations are new.
+        """
+        old, new = self._old.arguments, self.new.arguments
+        given = [k for k in new if k in old and (self.only_values or not self._is_inherited(k))]
+        first_axes = [(old[key].shape[:1], new[key].shape[:1]) for key in given]
+        every = {
+            k: 0
+            for k, both in zip(given, first_axes, strict=True)
+            if both == ((self.n,), (self.m,))
+        }
+        every |= self._axes_of(given, (self.n, self.m)) | self.axes
+        return [every] if every == self.axes else [every, self.axes]
+
+    def _is_inherited(self, key: Key) -> bool:
+        fitted = self.fitted.arguments
+        return key in fitted and self.new.arguments[key].value is fitted[key].value
 
     def _unions(self) -> Iterator[tuple[int, Call]]:
         """Calls on the new rows and then the old ones, with their sizes, the most telling first.
 
-        An argument that is the same in both calls may have the length of the rows by chance, and
-        a model may refuse made-up values. So there are several to try.
+        A model may refuse made-up values, so there are several to try.
         """
         old, new = self._old.arguments, self.new.arguments
-        every = self._axes_of(new, (self.n, self.m)) | self.axes
-        every |= {k: 0 for k in new if k in old and k not in every and self._is_spread(k)}
 
         def joined(axes: dict[Key, int]) -> dict[Key, Any]:
             return {key: join(new[key].value, old[key].value, axis) for key, axis in axes.items()}
 
-        for axes in [every] if every == self.axes else [every, self.axes]:
+        for axes in self._row_axes:
             both = attempt(partial(joined, axes))
             if both is None:
                 continue
@@ -206,11 +237,6 @@ class RowTest:
                 if self._sizes:
                     yield size, call.with_values(values | dict.fromkeys(self._sizes, size))
 
-    def _is_spread(self, key: Key) -> bool:
-        """Whether `_old` has given each old row the value of the first new one."""
-        shapes = [call.arguments[key].shape[:1] for call in (self._old, self.new)]
-        return shapes == [(self.n,), (self.m,)]
-
     def _with_outliers(self, key: Key, value: Any, axis: int) -> Any:
         """The rows and two more. Only floats are made up, since an integer may be a code."""
         if key in self.axes and _is_numeric(value) and value.dtype.kind == "f":
@@ -219,7 +245,14 @@ class RowTest:
         return join(value, take(value, np.zeros(2, int), axis), axis)
 
     def _left_behind(self) -> str | None:
-        """Why the test failed, if it is because a frame lacks a column that the fit used."""
+        """Why the test failed, if it is because an argument or a column has been left out."""
+        for key, argument in self.new.arguments.items():
+            if self._is_inherited(key) and self.n > 1 and self.n in argument.shape:
+                return (
+                    f"the rows of {self.site!r} do not match those of the fit. If {label(key)} "
+                    "has an entry for each row, pass it for the new rows too. Otherwise a row "
+                    "depends on the other rows, as with X - X.mean(): do that outside the model."
+                )
         for key in self.axes:
             old, new = (call.arguments[key] for call in (self._old, self.new))
             if isinstance(old.value, np.ndarray) or not old.columns or not new.columns:

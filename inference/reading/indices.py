@@ -40,7 +40,8 @@ def require_valid_indices(
     Args:
         predicting: whether masked rows count too, since they get a prediction.
         fitted: a call whose labels are known to the model.
-        always: whether to look even if no argument can be an index, at what the model closes over.
+        always: whether to look even if no argument can be an index, for those that the model
+            computes from floats or closes over.
     """
     keys = [] if takes_arrays(call.model) else [k for k, a in call.arguments.items() if _indexes(a)]
     if not keys and not always:
@@ -60,6 +61,11 @@ def require_valid_indices(
                 left = attempt(partial(_wrapped, other, fault.line))
                 if left is not None and left < _wrapped(call, fault.line):
                     raise _missing_code(call, key, fault.line)
+
+
+def looks_up(call: Call) -> bool:
+    """Whether the model looks up any entries by index."""
+    return not takes_arrays(call.model) and index_test(call) is not None
 
 
 def index_test(call: Call, traced: tuple[Key, ...] = ()) -> Callable[..., bool] | None:

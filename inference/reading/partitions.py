@@ -47,9 +47,10 @@ class Partitions:
             if key in lazy or total == self.width:
                 continue
             if isinstance(value, jax.Array) or is_one_array(value):
-                argument = Argument(np.asarray(value))
+                argument = replace(argument, value=np.asarray(value))
             if argument.shape[:1] != (total,):
                 continue
+            given[key] = replace(argument, in_jax=isinstance(value, jax.Array))
             if isinstance(argument.value, np.ndarray) and argument.value.dtype != object:
                 lazy[key] = da.from_array(argument.value)
             else:

@@ -324,6 +324,36 @@ def test_an_argument_that_shifts_the_observations_is_needed_only_with_them():
         post.update(T, Y)
 
 
+def test_an_argument_with_its_rows_on_another_axis_is_not_taken_over():
+    def model(x, y=None, offsets=(0.0, 0.0)):
+        line(x, y, offsets[0] + offsets[1])
+
+    with pytest.raises(ValueError, match="If offsets has an entry for each row, pass it"):
+        exact(model, T, Y, [OFFSET, T]).predict(T[::-1])
+
+
+def test_two_sites_take_new_rows_in_different_numbers():
+    def model(parts):
+        w = sample("w", dist.Normal(0, 5))
+        for k, (x, y) in enumerate(parts):
+            sample(f"y{k}", dist.Normal(w * x), obs=y)
+
+    parts = list(zip(*(np.split(x, [10, 20, 21]) for x in (T, Y)), strict=True))
+    assert exact(model, parts[:2]).update(parts[2:]).mean["w"] == pytest.approx(slope(T, Y))
+
+
+def test_a_model_of_fixed_size_takes_new_rows_of_that_size():
+    post = exact(lambda x, y: line(x.reshape(30), y), T, Y).update(T[::-1], Y)
+    assert post.mean["w"] == pytest.approx(slope(np.r_[T, T[::-1]], np.r_[Y, Y]))
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        exact(lambda x, y: line(x.reshape(30) - x.mean(), y), T, Y).update(T + 1, Y)
+
+
+def test_a_new_frame_may_hold_its_numbers_in_another_type():
+    post = exact(lambda d, y=None: line(d["x"].to_numpy(), y), pl.DataFrame({"x": T}), Y)
+    assert post.predict(pl.DataFrame({"x": [2]})).mean["y"] == pytest.approx(2 * slope(T, Y))
+
+
 def test_transformed_observations_may_be_left_out():
     post = exact(lambda x, n=None: line(x, None if n is None else np.log1p(n)), T, GROUP)
     assert post.predict(T[:1]).mean["y"] == pytest.approx(slope(T, np.log1p(GROUP)) * T[0])
@@ -356,13 +386,20 @@ BENDS = {
 
 
 @pytest.mark.parametrize("name", BENDS)
-@pytest.mark.parametrize("fitted", [np.sort(T), np.array([2.0]), np.full(200, 2.0)], ids=len)
+@pytest.mark.parametrize("fitted", [np.sort(T), np.array([2.0])], ids=len)
 def test_one_new_row_does_not_escape_the_batch_test(name, fitted):
     post = exact(lambda t, y=None: line(BENDS[name](t), y), fitted, fitted)
     with pytest.raises(ValueError, match=BATCH_BOUND):
         post.predict(np.array([100.0]))
     with pytest.raises(ValueError, match=BATCH_BOUND):
         post.update(np.array([3.0]), 1.0)
+
+
+def test_the_batch_test_does_not_hang_on_the_few_rows_that_it_uses():
+    X = np.where(np.arange(200) == 1, 5.0, 1.0)[:, None]
+    post = exact(lambda X, y=None: line((X / X.max(0))[:, 0], y), X, X[:, 0])
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.predict(X[:1])
 
 
 @pytest.mark.parametrize("rows", [1, 30])
@@ -421,6 +458,13 @@ def test_batches_that_pass_by_luck_do_not_open_the_fast_path(bend):
         post.predict(9)
     with pytest.raises(ValueError, match=BATCH_BOUND):
         post.update(9, 1.0)
+
+
+def test_gaps_that_are_filled_from_the_batch_are_refused_in_a_recurring_one():
+    post = exact(lambda t, y: line(jnp.where(jnp.isnan(t), jnp.nanmean(t), t), y), T, Y)
+    post = post.update(T[:2], Y[:2]).update(T[2:4], Y[2:4])
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.update(np.array([1.0, np.nan]), Y[:2])
 
 
 def test_a_sound_model_is_no_longer_run_from_the_third_batch():

@@ -165,6 +165,12 @@ def test_predictions_from_draws_are_checked():
             post.predict(g)
 
 
+def test_a_bin_past_the_last_is_refused_for_new_rows():
+    post = exact(model_of(lambda z, x: z[0] * jnp.arange(3.0)[x.astype(int)]), GROUP + 0.5, Y)
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        post.predict([3.5])
+
+
 def test_a_constrained_site_is_probed_inside_its_support():
     def model(g, y):
         shares = sample("shares", dist.Dirichlet(np.ones((3, 4))))
