@@ -6,19 +6,19 @@ chains, whose ESS and MCSE need no correction. Their importance ratios give the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from .modes import Mode, find_modes
+from .modes import Density
+from .search import Landscape, shares
 
 PILOT = 500  # draws in a round of adaptation
 _GUARD = 0.04  # the share of draws from a wide, heavy-tailed copy of each component
 _PILOT_GUARD = 0.2
-
-Density = Callable[[np.ndarray], np.ndarray]
+_FLOOR = 0.1  # the first share of the component that covers what lies between the modes
+_MANY = 8  # components, beyond which a pilot grows with them and older pilots are let go
 
 
 class Mixture(NamedTuple):
@@ -55,15 +55,18 @@ class Mixture(NamedTuple):
         """A few EM steps on weighted points. The old shape counts as some points more."""
         fitted, k = self, points.shape[1]
         weights = weights * weights.sum() / (weights**2).sum()  # they sum to the effective size
+        # Each of many components gets few points, and would shrink onto them.
+        old = 1 if len(self.weights) <= _MANY // 2 else _MANY
         for _ in range(6):
             logs, squares = fitted.by_component(points)
             share = np.exp(logs - np.logaddexp.reduce(logs, 0)) * weights
             pull = share * (fitted.dof[:, None] + k) / (fitted.dof[:, None] + squares)
-            centres = (pull @ points + self.centres) / (pull.sum(1, keepdims=True) + 1)
+            centres = (pull @ points + old * self.centres) / (pull.sum(1, keepdims=True) + old)
             gaps = points - centres[:, None]
-            scatter = (pull[..., None] * gaps).mT @ gaps + k * self.roots @ self.roots.mT
-            roots = np.linalg.cholesky(scatter / (pull.sum(1) + k)[:, None, None])
-            mass = share.sum(1) + weights.sum() / 100
+            scatter = (pull[..., None] * gaps).mT @ gaps + old * k * self.roots @ self.roots.mT
+            roots = np.linalg.cholesky(scatter / (pull.sum(1) + old * k)[:, None, None])
+            mass = share.sum(1) + weights.sum() / max(100, 20 * len(share))
+            mass += (old - 1) * len(share) * self.weights
             fitted = Mixture(mass / mass.sum(), centres, roots, fitted.dof)
         return fitted
 
@@ -103,7 +106,7 @@ class Proposal(NamedTuple):
         points = np.where(np.isfinite(points), points, self.origin)
         return self.mixture.log_density(self.bent(points)) + (points - self.origin) @ self.bend
 
-    def guarded(self, share: float) -> Proposal:
+    def guarded(self, share: float = _GUARD) -> Proposal:
         return self._replace(mixture=self.mixture.guarded(share))
 
     def rebent(self, points: np.ndarray, weights: np.ndarray) -> Proposal:
@@ -124,48 +127,84 @@ class Proposal(NamedTuple):
         return new._replace(mixture=self.mixture._replace(centres=new.bent(centres), roots=roots))
 
 
+class Proposed(NamedTuple):
+    """Points from a proposal, and the target's log density at them."""
+
+    proposal: Proposal
+    points: np.ndarray
+    logs: np.ndarray
+
+    def ratios(self) -> np.ndarray:
+        return self.logs - self.proposal.log_density(self.points)
+
+
 def efficiency(log_ratios: np.ndarray) -> float:
     """Kish's effective size, as a share of the draws."""
     weights = np.exp(log_ratios - log_ratios.max())
     return float(weights.sum() ** 2 / (weights**2).sum() / len(weights))
 
 
-def adapt(density: Density, k: int, rng: np.random.Generator) -> tuple[Proposal, list[Mode]] | None:
-    """A proposal and the modes that it covers, or None if the density has no mode."""
-    modes = find_modes(density, k, rng)
-    if not modes:
-        return None
-    centres, roots, masses = map(np.array, zip(*modes, strict=True))
-    weights = np.exp(masses - logsumexp(masses)) + 0.02
+def first_proposal(landscape: Landscape) -> Proposal:
+    """A component for each mode, and for the floor. Small modes get more than their share."""
+    parts = landscape.modes
+    weights = shares(parts) + min(0.02, 0.1 / len(parts))
+    if landscape.floor is not None:
+        parts, weights = [*parts, landscape.floor], np.append(weights, _FLOOR)
+    centres, roots, _ = map(np.array, zip(*parts, strict=True))
     mixture = Mixture(
-        weights / weights.sum(), centres - centres[0], roots, np.full(len(modes), 8.0)
+        weights / weights.sum(), centres - centres[0], roots, np.full(len(parts), 8.0)
     )
-    proposal = Proposal(mixture, centres[0], np.full(k, 1e-30))
-    used, points, logs = [], np.empty((0, k)), np.empty(0)
+    return Proposal(mixture, centres[0], np.full(centres.shape[1], 1e-30))
+
+
+def adapt(
+    density: Density,
+    proposal: Proposal,
+    rng: np.random.Generator,
+    boost: int,
+    failed: Proposed | None,
+) -> tuple[Proposal, float] | None:
+    """The proposal fitted to pilot draws, and the last pilot's efficiency.
+
+    It is None if the density is zero at all of a pilot's draws. `boost` multiplies their number,
+    and `failed` holds the draws of an earlier attempt, which show where it was too thin.
+    """
+    count, k = proposal.mixture.centres.shape
+    size = boost * max(PILOT * (1 + k // 5), min(50 * count, 8 * PILOT))
+    earlier = [] if failed is None or count > _MANY else [failed]
+    pilots: list[Proposed] = []
     for turn in range(7):
-        used.append(proposal.guarded(_PILOT_GUARD))
-        new = used[-1].sample(rng, PILOT * (1 + k // 5))
-        found = density(new)
-        if not (seen := np.isfinite(found)).any():
+        guarded = proposal.guarded(_PILOT_GUARD)
+        new = guarded.sample(rng, size)
+        pilots = [*pilots[-1 if count > _MANY else 0 :], Proposed(guarded, new, density(new))]
+        if not np.isfinite(pilots[-1].logs).any():
             return None
-        quality = efficiency(found - used[-1].log_density(new))
-        # Every draw so far is weighed against the mixture of all the proposals so far.
-        points, logs = np.vstack([points, new[seen]]), np.append(logs, found[seen])
-        ratios = logs - np.logaddexp.reduce([q.log_density(points) for q in used], 0)
+        quality = efficiency(pilots[-1].ratios())
+        points, logs, ratios = _pooled([*earlier, *pilots])
         weights = np.exp(np.minimum(ratios - np.sort(ratios)[-min(3, len(ratios))], 0))
-        if len(modes) == 1 and len(points) > k:
+        if count == 1 and len(points) > k:
             proposal = proposal.rebent(points, weights)
         mixture, bent = proposal.mixture, proposal.bent(points)
-        if quality < 0.7 and turn in (1, 3) and len(mixture.weights) <= 4:
+        if quality < 0.7 and turn in (1, 3) and len(mixture.weights) <= _MANY // 2:
             mixture = mixture.split()
-        tails = [mixture._replace(dof=np.full_like(mixture.dof, dof)) for dof in (5.0, 12.0, 40.0)]
+        options = (8.0,) if count > _MANY else (5.0, 12.0, 40.0)
+        tails = [mixture._replace(dof=np.full_like(mixture.dof, dof)) for dof in options]
         fits = [proposal._replace(mixture=q.refitted(bent, weights)) for q in tails]
         proposal = min(
-            fits, key=lambda q: logsumexp(logs + ratios - q.guarded(_GUARD).log_density(points))
+            fits, key=lambda q: logsumexp(logs + ratios - q.guarded().log_density(points))
         )
-        if quality > 0.86 - 0.06 * turn:
+        if quality > (0.6 if count > _MANY else 0.86) - 0.06 * turn:
             break
-    return proposal.guarded(_GUARD), modes
+    return proposal, quality
+
+
+def _pooled(batches: list[Proposed]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points of positive density, its log, and their ratios to the mixture of all proposals."""
+    _, drawn, heights = zip(*batches, strict=True)
+    points, logs = np.vstack(drawn), np.concatenate(heights)
+    points, logs = points[np.isfinite(logs)], logs[np.isfinite(logs)]
+    parts = [np.log(len(batch.logs)) + batch.proposal.log_density(points) for batch in batches]
+    return points, logs, logs - np.logaddexp.reduce(parts, 0)
 
 
 def metropolis(log_ratios: np.ndarray, chains: int, rng: np.random.Generator) -> np.ndarray:

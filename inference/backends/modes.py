@@ -1,87 +1,163 @@
-"""Find the modes of a density that is cheap to evaluate at many points at once."""
+"""Climb to the modes of a density that is cheap to evaluate at many points at once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+Density = Callable[[np.ndarray], np.ndarray]
+
 _STEPS = np.array([1 / 256, 1 / 16, 1 / 3, 1.0, 3.0, 12.0])  # tried along each Newton direction
-_NEGLIGIBLE = 10.0  # in log mass, below the largest mode
+_GAIN = 0.01  # in log density: a smaller rise is within a seventh of an sd of the top
+_PATIENCE = 6  # steps without such a rise, in which the differences' widths can grow 700-fold
+_SAME = 1.5  # sds within which a point belongs to a mode; nearer modes would have merged
+_CLIFF = 4.0  # a fall within one sd, where a normal density falls by 0.5, that rules it out
+_REACHES = 2.0 ** np.arange(-12, 14, 0.5)  # in widths, at which the end of a plateau is looked for
 
 
 class Mode(NamedTuple):
     point: np.ndarray
-    root: np.ndarray  # the lower factor of the inverse Hessian
-    log_mass: float
+    root: np.ndarray  # the lower factor of the covariance of a normal approximation
+    log_mass: float  # of that approximation, up to a constant that all modes share
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The sd along each axis, with the other coordinates held."""
+        return 1 / np.linalg.norm(np.linalg.inv(self.root), axis=0)
 
 
-def find_modes(
-    density: Callable[[np.ndarray], np.ndarray], k: int, rng: np.random.Generator
+def distances(points: np.ndarray, modes: Sequence[Mode]) -> np.ndarray:
+    """From each mode (rows) to each point (columns), in the mode's sds."""
+    found = np.empty((len(modes), len(points)))
+    for row, mode in zip(found, modes, strict=True):
+        row[:] = np.linalg.norm((points - mode.point) @ np.linalg.inv(mode.root).T, axis=1)
+    return found
+
+
+def is_new(points: np.ndarray, modes: Sequence[Mode]) -> np.ndarray:
+    """Which points belong to none of the modes."""
+    return distances(points, modes).min(0, initial=np.inf) >= _SAME
+
+
+def climb(
+    density: Density, points: np.ndarray, widths: np.ndarray, known: Sequence[Mode]
 ) -> list[Mode]:
-    """Climb from scattered starts, and then from the mirror images of the highest point."""
-    scattered = np.vstack([np.zeros(k), rng.normal(0, 2.5, (24, k))])
-    heights = density(scattered)
-    order = [i for i in np.argsort(-heights) if np.isfinite(heights[i])]
-    if not order:
-        return []
-    modes = _climb(
-        density, scattered[np.unique([order[i * len(order) // 8] for i in (0, 1, 3, 5)])], []
-    )
-    if modes:
-        best = max(modes, key=lambda mode: mode.log_mass).point
-        images = best * np.vstack([np.ones(k), 1 - 2 * np.eye(k), -np.ones(k)])
-        heights = density(images)
-        modes = _climb(density, images[1:][heights[1:] > heights[0] - 3 * _NEGLIGIBLE], modes)
-    top = max((mode.log_mass for mode in modes), default=0.0)
-    return [mode for mode in modes if mode.log_mass > top - _NEGLIGIBLE]
+    """The new modes above the points, by Newton's method on finite differences of these widths."""
+    found: list[Mode] = []
+    idle = np.zeros(len(points), int)
+    going = is_new(points, known)
+    for _ in range(100):
+        points, widths, idle = points[going], widths[going], idle[going]
+        if not len(points):
+            break
+        here, usable, slope, hessian = _differences(density, points, widths)
+        values, axes = np.linalg.eigh(hessian)
+        bend = np.diagonal(hessian, 0, 1, 2)
+        along = _newton((slope[:, None] @ axes)[:, 0], values)
+        direction = (axes @ along[..., None])[..., 0] * widths
+        points, height = _step(density, points, here, direction, _newton(slope, bend) * widths)
+
+        idle = np.where(height < here + _GAIN, idle + 1, 0)
+        wanted = 0.1 / np.sqrt(np.maximum(np.abs(bend), 1e-12))  # a tenth of an sd
+        fitting = usable & ((wanted > 0.3) & (wanted < 30)).all(1) & (values[:, 0] > 0)
+        ended = np.isfinite(here) & (idle >= np.where(fitting, 1, _PATIENCE))
+        going = np.isfinite(here) & is_new(points, [*known, *found])
+        tops = np.flatnonzero(ended & going)
+        roots = [
+            widths[n, :, None] * np.linalg.cholesky(axes[n] / values[n] @ axes[n].T)
+            if fitting[n] and values[n, 0] > 1e-14 * values[n, -1]
+            else None
+            for n in tops
+        ]
+        for mode in _described(density, points[tops], height[tops], widths[tops], roots):
+            if is_new(mode.point[None], found)[0]:
+                found.append(mode)
+                going &= is_new(points, [mode])
+        going &= ~ended
+        # Far from a mode the curvature is huge, and a width that followed it would crawl.
+        far = (height > here + 10)[:, None]
+        widths = widths * np.where(usable[:, None], np.clip(wanted, np.where(far, 1, 0.1), 3), 0.1)
+    return found
 
 
-def _climb(
-    density: Callable[[np.ndarray], np.ndarray], points: np.ndarray, modes: list[Mode]
-) -> list[Mode]:
-    """Newton's method on finite differences, for all the points together."""
+def _differences(
+    density: Density, points: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The height, whether it is finite all around, and the slope and negative Hessian in widths."""
     k = points.shape[1]
     i, j = np.triu_indices(k, 1)
     unit = np.eye(k)
     stencil = np.vstack([np.zeros(k), unit, -unit, unit[i] + unit[j], -unit[i] - unit[j]])
-    widths = np.full(points.shape, 0.05)
-    for _ in range(100):
-        if not len(points):
-            break
-        around = density((points[:, None] + stencil * widths[:, None]).reshape(-1, k))
-        around = around.reshape(len(points), -1)
-        usable = np.isfinite(around).all(1)
-        here = around[:, 0]
-        around = np.where(usable[:, None], around - np.where(usable, here, 0)[:, None], 0)
-        up, down, both_up, both_down = np.split(around[:, 1:], [k, 2 * k, 2 * k + len(i)], axis=1)
-        bend, slope = -(up + down), (up - down) / 2  # in units of the widths
-        hessian = bend[:, :, None] * unit
-        hessian[:, i, j] = hessian[:, j, i] = -(both_up + both_down + bend[:, i] + bend[:, j]) / 2
-        values, axes = np.linalg.eigh(hessian)
-        along = (slope[:, None] @ axes)[:, 0]
-        curvature = np.maximum(np.abs(values), np.abs(along) / 100 + 1e-12)
-        direction = (axes @ (along / curvature)[..., None])[..., 0] * widths
-        trials = points[:, None] + _STEPS[:, None] * direction[:, None]
-        heights = density(trials.reshape(-1, k)).reshape(len(points), -1)
-        rises = heights.max(1) > here
-        points = np.where(rises[:, None], trials[np.arange(len(points)), heights.argmax(1)], points)
-
-        wanted = 0.1 / np.sqrt(np.maximum(np.abs(bend), 1e-12))  # a tenth of an sd
-        settled = usable & (heights.max(1) < here + 0.01) & ((wanted > 0.3) & (wanted < 30)).all(1)
-        going = np.isfinite(here) & ~settled
-        for n in np.flatnonzero(settled & (values[:, 0] > 0)):
-            if not _known(points[n], modes):
-                root = widths[n, :, None] * np.linalg.cholesky(axes[n] / values[n] @ axes[n].T)
-                modes = [*modes, Mode(points[n], root, here[n] + np.log(np.diag(root)).sum())]
-        going &= np.array([not _known(point, modes) for point in points])
-        # Far from a mode the curvature is huge, and a width that followed it would crawl.
-        far = (heights.max(1) > here + 10)[:, None]
-        change = np.where(usable[:, None], np.clip(wanted, np.where(far, 1.0, 0.1), 3.0), 0.1)
-        points, widths = points[going], (widths * change)[going]
-    return modes
+    around = _heights(density, points[:, None] + stencil * widths[:, None])
+    here, usable = around[:, 0], np.isfinite(around).all(1)
+    around = np.where(usable[:, None], around - np.where(usable, here, 0)[:, None], 0)
+    around = np.clip(around, -1e100, 1e100)  # so that squares of them stay finite
+    up, down, both_up, both_down = np.split(around[:, 1:], [k, 2 * k, 2 * k + len(i)], axis=1)
+    bend = -(up + down)
+    hessian = bend[:, :, None] * unit
+    hessian[:, i, j] = hessian[:, j, i] = -(both_up + both_down + bend[:, i] + bend[:, j]) / 2
+    return here, usable, (up - down) / 2, hessian
 
 
-def _known(point: np.ndarray, modes: list[Mode]) -> bool:
-    return any(np.linalg.norm(np.linalg.solve(m.root, point - m.point)) < 1.5 for m in modes)
+def _newton(slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """A step that always leads uphill, of at most 100 widths."""
+    return slope / np.maximum(np.abs(curvature), np.abs(slope) / 100 + 1e-12)
+
+
+def _step(
+    density: Density, points: np.ndarray, here: np.ndarray, direction: np.ndarray, alone: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best of some moves along the direction, or along one axis, and the height there.
+
+    The moves along an axis carry on when a jump in another coordinate has spoilt the direction.
+    """
+    moves = [_STEPS[:, None] * direction[:, None], alone[:, None] * np.eye(points.shape[1])]
+    trials = points[:, None] + np.concatenate([np.zeros_like(points)[:, None], *moves], 1)
+    heights = np.column_stack([here, _heights(density, trials[:, 1:])])
+    # A move across a valley would leave this mode for another, and this one would go unseen.
+    ray = heights[:, : len(_STEPS) + 1]
+    fallen = np.logical_or.accumulate(ray[:, 1:] < ray[:, :-1] - _GAIN, axis=1)
+    ray[:, 1:][fallen] = -np.inf
+    return trials[np.arange(len(points)), heights.argmax(1)], heights.max(1)
+
+
+def _described(
+    density: Density,
+    points: np.ndarray,
+    heights: np.ndarray,
+    widths: np.ndarray,
+    roots: list[np.ndarray | None],
+) -> list[Mode]:
+    """Each top with Laplace's approximation where that holds, and else with its measured extent."""
+    k = points.shape[1]
+    both_ways = np.vstack([np.eye(k), -np.eye(k)])
+    modes = {
+        n: Mode(points[n], root, heights[n] + np.log(np.diag(root)).sum())
+        for n, root in enumerate(roots)
+        if root is not None
+    }
+    if modes:
+        beside = _heights(
+            density, np.array([m.point + both_ways * m.spread for m in modes.values()])
+        )
+        smooth = beside.min(1) > heights[list(modes)] - _CLIFF
+        modes = {n: mode for (n, mode), good in zip(modes.items(), smooth, strict=True) if good}
+    others = [n for n in range(len(points)) if n not in modes]
+    if others:
+        moves = _REACHES[:, None, None] * both_ways * widths[others, None, None]
+        for n, around in zip(
+            others, _heights(density, points[others, None, None] + moves), strict=True
+        ):
+            outside = around < heights[n] - 2  # as a normal density is at two sds
+            if outside.any(0).all():  # else the density does not fall on some side
+                up, down = _REACHES[outside.argmax(0)].reshape(2, k) * widths[n]
+                sd = (up + down) / 4
+                centre = points[n] + (up - down) / 2.5  # the reaches overshoot by about a fifth
+                modes[n] = Mode(centre, np.diag(sd), heights[n] + np.log(sd).sum())
+    return sorted(modes.values(), key=lambda mode: -mode.log_mass)
+
+
+def _heights(density: Density, points: np.ndarray) -> np.ndarray:
+    return density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from numbers import Integral
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +35,7 @@ from ..results.solution import Chains
 
 STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
 MAX_DENSE = 500  # parameters, for a dense preconditioner
+_UNLIMITED = 2**30  # leapfrog steps, far more than a stride can take
 
 
 def nuts(
@@ -69,12 +71,46 @@ class NoStartError(ValueError):
     """The density or its gradient is not finite wherever a chain was started."""
 
 
+class Frame(NamedTuple):
+    """Coordinates in which an unconstrained point is centre + factor · position."""
+
+    centre: Any
+    factor: Any  # a matrix, or the diagonal of one
+
+    @staticmethod
+    def whitening(points: np.ndarray) -> Frame:
+        """The mean and a square root of the covariance, or of its diagonal, of rough draws."""
+        points = points[np.isfinite(points).all(1)]  # not those on the edge of their support
+        centre, scale = points.mean(0), points.std(0)
+        scale = np.where(scale > 0, scale, 1.0)
+        if len(centre) > min(MAX_DENSE, len(points) // 4):
+            return Frame(centre, scale)
+        _, spread, axes = np.linalg.svd((points - centre) / scale / np.sqrt(len(points)), False)
+        return Frame(centre, scale[:, None] * axes.T * np.maximum(spread, 1e-12))
+
+    def points(self, positions: Any) -> Any:
+        diagonal = self.factor.ndim == 1
+        return self.centre + (positions * self.factor if diagonal else positions @ self.factor.T)
+
+    def positions(self, points: np.ndarray) -> np.ndarray:
+        if self.factor.ndim == 1:
+            return (points - self.centre) / self.factor
+        return np.linalg.solve(self.factor, (points - self.centre).T).T
+
+    def plain(self) -> Frame:
+        """The model's own coordinates, in the same shapes, so that nothing is compiled again."""
+        ones = np.ones(len(self.centre))
+        return Frame(np.zeros(len(ones)), ones if self.factor.ndim == 1 else np.diag(ones))
+
+
 class Sampler:
     """A compiled sampler of a model without arguments, which can be run again and again.
 
     `near` holds rough posterior draws of every latent site, each of shape (n, ...). The sampler
     then moves in coordinates that whiten them, and starts from twice their spread. That changes
-    how fast the chains mix and not what they converge to.
+    how fast the chains mix, and which mode they are likely to stay in.
+
+    A point holds the latent sites' unconstrained values, joined in the order of `shapes`.
     """
 
     def __init__(
@@ -86,14 +122,17 @@ class Sampler:
         near: Draws | None = None,
     ) -> None:
         self._model = lambda: handlers.seed(model, 0)()
-        self._warmup, self._dense_mass = warmup, dense_mass
+        self.warmup, self._dense_mass = warmup, dense_mass
         with jax.enable_x64(True):
-            self._shapes, self._values = _free_shapes(model)
-            self._size = sum(int(np.prod(shape)) for shape in self._shapes.values())
-            self._near = None if near is None else self._unconstrain(near)
-        self._centre, self._factor = _whitening(self._near, self._size)
-        self._start = compile_with_data(self._first_state, np.zeros(self._size), 0, effort=0)
-        self._advance = compile_with_data(self._stride, self._start(np.zeros(self._size), 0), 0.8)
+            self.shapes, self._values = _free_shapes(model)
+            self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
+            self.near = None if near is None else self.unconstrain(near)
+        origin = np.zeros(self.size)
+        frame = Frame(origin, origin + 1) if self.near is None else Frame.whitening(self.near)
+        self.frame = frame
+        self._start = compile_with_data(self._first_state, frame, origin, 0, effort=0)
+        state = self._start(frame, origin, 0)
+        self._advance = compile_with_data(self._stride, frame, state, 0.8, _UNLIMITED)
 
     def run(
         self,
@@ -103,21 +142,26 @@ class Sampler:
         *,
         accept: float = 0.8,
         progress: bool | None = None,
+        starts: np.ndarray | None = None,
     ) -> Chains:
-        """Warm up and sample the latent sites. `accept` is the target acceptance rate."""
+        """Warm up and sample the latent sites.
+
+        `accept` is the target acceptance rate, and `starts` holds points for the first chains.
+        """
         require_run(draws, chains, self._values)
-        total = -(-(self._warmup + draws) // STRIDE) * STRIDE
+        total = -(-(self.warmup + draws) // STRIDE) * STRIDE
         generators = np.random.default_rng(seed).spawn(chains)
         stopped = Event()
-        states = [self._begin(generator) for generator in generators]
+        given = [] if starts is None else list(starts[:chains])
+        states = [self._begin(*pair) for pair in zip_longest(generators, given)]
 
         def chain(state: Any) -> Any:
             kept = []
             for done in range(0, total, STRIDE):
                 if stopped.is_set():
                     return None
-                state, output = self._advance(state, float(accept))
-                rows = slice(max(self._warmup - done, 0), self._warmup + draws - done)
+                state, (_, *output) = self._advance(self.frame, state, float(accept), _UNLIMITED)
+                rows = slice(max(self.warmup - done, 0), self.warmup + draws - done)
                 kept.append(jax.tree.map(lambda x, rows=rows: x[rows].copy(), output))
                 bar.update(STRIDE)
             return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
@@ -132,47 +176,65 @@ class Sampler:
             finally:
                 stopped.set()
         values, stats = jax.tree.map(lambda *parts: np.stack(parts), *results)
-        return Chains({site: values[site] for site in self._shapes}, stats)
+        return Chains({site: values[site] for site in self.shapes}, stats)
 
-    def _begin(self, generator: np.random.Generator) -> Any:
-        """A state with a finite density and gradient."""
+    def walk(
+        self, frame: Frame, point: np.ndarray, seed: int, steps: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One chain's points and log densities, a stride at a time, with its warm-up.
+
+        It ends after about `steps` leapfrog steps, or at once if it cannot start at the point.
+        """
+        state = self._start(frame, frame.positions(point), seed)
+        while steps > 0 and _can_move(state):
+            state, (positions, _, stats) = self._advance(frame, state, 0.8, steps)
+            steps -= int(stats["n_steps"].sum())
+            made = stats["n_steps"] > 0
+            yield frame.points(positions[made]), stats["lp"][made]
+
+    def unconstrain(self, values: Draws) -> np.ndarray:
+        """The points of draws of shape (n, ...)."""
+
+        def one(point: Draws) -> jax.Array:
+            free = unconstrain_fn(self._model, (), {}, point)
+            return jnp.concatenate([jnp.ravel(free[site]) for site in self.shapes])
+
+        given = {site: np.array(values[site], dtype=np.float64) for site in self.shapes}
+        return evaluate(jax.vmap(one), given)
+
+    def log_density(self, point: jax.Array) -> jax.Array:
+        """Of the model at a point, for JAX to trace."""
+        return -potential_energy(self._model, (), {}, self._free(point))
+
+    def _begin(self, generator: np.random.Generator, point: np.ndarray | None) -> Any:
+        """A state with a finite density and gradient, at the point if it has them."""
         for attempt in range(100):
-            if self._near is not None:
-                position = (1 + 0.5**attempt) * self._whiten(generator.choice(self._near))
+            if point is not None and not attempt:
+                position = self.frame.positions(point)
+            elif self.near is not None:
+                position = (1 + 0.5**attempt) * self.frame.positions(generator.choice(self.near))
             else:
-                position = generator.uniform(-2, 2, self._size)
-            state = self._start(position, int(generator.integers(2**31)))
-            if np.isfinite(state.potential_energy) and np.isfinite(state.z_grad).all():
+                position = generator.uniform(-2, 2, self.size)
+            state = self._start(self.frame, position, int(generator.integers(2**31)))
+            if _can_move(state):
                 return state
         raise NoStartError(
             "the model's log density or its gradient is not finite at any starting point. Look "
             "for an observation outside its distribution's support, or a scale of zero or less."
         )
 
-    def _whiten(self, free: np.ndarray) -> np.ndarray:
-        if self._factor.ndim == 1:
-            return (free - self._centre) / self._factor
-        return np.linalg.solve(self._factor, free - self._centre)
+    def _free(self, point: jax.Array) -> dict[str, jax.Array]:
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
+        parts = jnp.split(point, ends[:-1])
+        return {k: x.reshape(s) for (k, s), x in zip(self.shapes.items(), parts, strict=True)}
 
-    def _unconstrain(self, values: Draws) -> np.ndarray:
-        def one(point: Draws) -> jax.Array:
-            free = unconstrain_fn(self._model, (), {}, point)
-            return jnp.concatenate([jnp.ravel(free[site]) for site in self._shapes])
-
-        given = {site: np.array(values[site], dtype=np.float64) for site in self._shapes}
-        return evaluate(jax.vmap(one), given)
-
-    def _free(self, position: jax.Array) -> dict[str, jax.Array]:
-        step = self._factor * position if self._factor.ndim == 1 else self._factor @ position
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes.values()])
-        parts = jnp.split(self._centre + step, ends[:-1])
-        return {k: x.reshape(s) for (k, s), x in zip(self._shapes.items(), parts, strict=True)}
-
-    def _kernel(self, start: Any, accept: Any, key: jax.Array) -> tuple[Any, Callable[..., Any]]:
-        begin, step = hmc(lambda u: potential_energy(self._model, (), {}, self._free(u)))
+    def _kernel(
+        self, frame: Frame, start: Any, accept: Any, key: jax.Array
+    ) -> tuple[Any, Callable[..., Any]]:
+        begin, step = hmc(lambda position: -self.log_density(frame.points(position)))
         state = begin(
             start,
-            self._warmup,
+            self.warmup,
             dense_mass=self._dense_mass,
             target_accept_prob=accept,
             trajectory_length=None,
@@ -180,26 +242,34 @@ class Sampler:
         )
         return state, step
 
-    def _first_state(self, position: jax.Array, seed: jax.Array) -> Any:
-        return self._kernel(position, 0.8, jax.random.PRNGKey(seed))[0]
+    def _first_state(self, frame: Frame, position: jax.Array, seed: jax.Array) -> Any:
+        return self._kernel(frame, position, 0.8, jax.random.PRNGKey(seed))[0]
 
-    def _stride(self, state: Any, accept: jax.Array) -> Any:
+    def _stride(self, frame: Frame, state: Any, accept: jax.Array, steps: jax.Array) -> Any:
+        """Some transitions. Those after `steps` leapfrog steps stay put, and count no steps."""
         start = ParamInfo(state.z, state.potential_energy, state.z_grad)
-        _, step = self._kernel(start, accept, state.rng_key)
+        _, step = self._kernel(frame, start, accept, state.rng_key)
 
-        def transition(state: Any, _: None) -> Any:
-            state = step(state)
+        def transition(carry: Any, _: None) -> Any:
+            state, left = carry
+            state = jax.lax.cond(left > 0, step, lambda same: same, state)
             stats = {
                 "diverging": state.diverging,
                 "energy": state.energy,
                 "lp": -state.potential_energy,
-                "n_steps": state.num_steps,
+                "n_steps": state.num_steps * (left > 0),
                 "acceptance_rate": state.accept_prob,
                 "step_size": state.adapt_state.step_size,
             }
-            return state, (constrain_fn(self._model, (), {}, self._free(state.z)), stats)
+            values = constrain_fn(self._model, (), {}, self._free(frame.points(state.z)))
+            return (state, left - stats["n_steps"]), (state.z, values, stats)
 
-        return jax.lax.scan(transition, state, length=STRIDE)
+        (state, _), output = jax.lax.scan(transition, (state, steps), length=STRIDE)
+        return state, output
+
+
+def _can_move(state: Any) -> bool:
+    return bool(np.isfinite(state.potential_energy) and np.isfinite(state.z_grad).all())
 
 
 def require_run(draws: int, chains: int, size: int) -> None:
@@ -251,16 +321,3 @@ def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], 
     if not shapes:
         raise ValueError("the model has no latent site, so there is nothing to sample")
     return shapes, sum(sizes)
-
-
-def _whitening(free: np.ndarray | None, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and a square root of the covariance, or of its diagonal, of rough draws."""
-    if free is None:
-        return np.zeros(size), np.ones(size)
-    free = free[np.isfinite(free).all(1)]  # a draw on the edge of its support has no place here
-    centre, scale = free.mean(0), free.std(0)
-    scale = np.where(scale > 0, scale, 1.0)
-    if size > min(MAX_DENSE, len(free) // 4):
-        return centre, scale
-    _, spread, axes = np.linalg.svd((free - centre) / scale / np.sqrt(len(free)), False)
-    return centre, scale[:, None] * axes.T * np.maximum(spread, 1e-12)

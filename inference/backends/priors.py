@@ -38,6 +38,7 @@ class PriorPoints:
 
     def __init__(self, call: Call, names: Sequence[str]) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {}  # unconstrained, in the order of `names`
+        self._flat: set[str] = set()  # sites on the reals whose prior has no range
         shapes = {name: call.sites[name].shape for name in names}
         # Few priors read the other latent sites, so one number does for all the entries of each.
         others = [n for n in call.named("latent") if n not in shapes and not call.sites[n].discrete]
@@ -57,6 +58,9 @@ class PriorPoints:
                 if found is not None or name in others:
                     return jnp.broadcast_to(0.0 if found is None else found, shape)
                 vague.add(name)
+                support = unwrap(fn)[0].support
+                if getattr(support, "base_constraint", support) is constraints.real:
+                    self._flat.add(name)
                 transform = biject_to(fn.support)
                 return transform(_VAGUE * take(normal, name, transform.inverse_shape(shape)))
 
@@ -81,6 +85,13 @@ class PriorPoints:
         uniform = (strata + rng.uniform(1e-9, 1 - 1e-9, strata.shape)) / n
         points = np.concatenate([x for (x,) in self._point(special.ndtri(uniform), uniform)])
         return np.where(np.isfinite(points), points, rng.normal(0, _VAGUE, points.shape))
+
+    def far(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """The same, but with flat priors on the reals spread over magnitudes up to about 1,000."""
+        points, sizes = self(rng, n), [prod(shape) for shape in self.shapes.values()]
+        flat = np.repeat([name in self._flat for name in self.shapes], sizes)
+        points[:, flat] = np.sinh(points[:, flat])
+        return points
 
 
 def _spread(fn: Any, normal: Any, uniform: Any) -> Any | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
+from numpyro.distributions import biject_to
 from numpyro.infer.util import potential_energy
 
 from ..gaussian.arrays import NUMPY
@@ -24,8 +26,8 @@ class Target:
     def __init__(self, collapsed: Collapsed) -> None:
         self.collapsed = collapsed
         call = collapsed.reading.call
-        self._prior = PriorPoints(call, collapsed.sampled)
-        shapes = self._prior.shapes
+        self.prior = PriorPoints(call, collapsed.sampled)
+        shapes = self.prior.shapes
         ends = np.cumsum([prod(shape) for shape in shapes.values()], dtype=int)
         self.k = int(ends.max(initial=0))
 
@@ -43,9 +45,35 @@ class Target:
     def settle(self, point: np.ndarray) -> None:
         self.collapsed.settle(self._at.single(point)[1])
 
+    @property
+    def width(self) -> int:
+        """The entries of one point's working arrays, which is roughly what a point costs."""
+        return self.collapsed.engine.width + self._at.width
+
+    @cached_property
+    def intricate(self) -> bool:
+        """Whether the sampled sites set more coefficients than scales and their products would.
+
+        They then reach the rows through the data, as a period or a change point does.
+        """
+        return self._at.single(np.zeros(self.k))[1].size > 2 * (self.k + 1) ** 2
+
+    def unconstrained(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The points, of shape (n, k), at which the sampled sites have these values."""
+        call, names = self.collapsed.reading.call, self.collapsed.sampled
+
+        def point(*given: Any) -> Any:
+            sites = call.trace(dict(zip(names, given, strict=True)))
+            free = [biject_to(sites[n]["fn"].support).inv(sites[n]["value"]) for n in names]
+            return jnp.concatenate([jnp.ravel(x) for x in free])
+
+        with float64(call):
+            function = Batched(point, *(values[name][0] for name in names))
+        return np.concatenate([x for (x,) in function(*(values[name] for name in names))])
+
     def prior_points(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """Finite points of shape (n, k), spread over the prior's range, or near 0 if it is flat."""
-        return self._prior(rng, n)
+        return self.prior(rng, n)
 
     def density(self, points: np.ndarray) -> np.ndarray:
         """The log density at points of shape (n, k); −∞ where it cannot be computed."""

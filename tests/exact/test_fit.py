@@ -27,6 +27,7 @@ from ppl_inference import (
     marginalize,
     recover,
 )
+from ppl_inference.backends import marginal_sampling
 from ppl_inference.backends.target import Target
 from ppl_inference.gaussian.arrays import JAX, NUMPY
 from ppl_inference.reading import families
@@ -262,7 +263,11 @@ def test_a_second_mode_gets_its_share():
     assert post.log_evidence == pytest.approx(np.log(left + right), abs=0.02)
 
 
-def test_a_poor_proposal_falls_back_to_nuts_on_the_marginal():
+@pytest.mark.filterwarnings("error::UserWarning")  # NUTS goes round a ring, so no mode is lost
+def test_a_poor_proposal_falls_back_to_nuts_on_the_marginal(monkeypatch):
+    monkeypatch.setattr(marginal_sampling, "_EFFICIENT", np.inf)
+    monkeypatch.setattr(marginal_sampling, "_MOST_THINNING", 1)
+
     def ring():
         point = sample("point", dist.Uniform(-3, 3).expand([3]))
         sample("y", dist.Normal(jnp.linalg.norm(point) + normal("b", (), 0.03), 0.03), obs=2.0)
