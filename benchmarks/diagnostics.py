@@ -1,25 +1,30 @@
 """The verdict's error rates, and the speed of sampling, summaries, LOO and reports.
 
-Run `python benchmarks/diagnostics.py [verdict fit nuts statistics report]`.
+Run `python benchmarks/diagnostics.py [verdict alarms fit nuts statistics report]`.
 """
 
 import json
 import sys
 import tempfile
 import time
+from copy import copy
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import suite
 from measure import fresh, peak_mb, process_peak_mb, row, run_sections, seconds, table, warm
 from numpyro.infer import MCMC, NUTS, Predictive
 
 import ppl_inference as ppl
 from ppl_inference.backends.nuts import Sampler
+from ppl_inference.diagnostics import cross_check
 from ppl_inference.diagnostics.verdict import judge
 from ppl_inference.reading.batches import Batches
+from ppl_inference.reading.call import float64
 from ppl_inference.reading.prepare import prepare
 from ppl_inference.results.sampled import Sampled
 from ppl_inference.results.solution import Chains
@@ -78,6 +83,62 @@ def verdict():
         caught = [f"{share:.0%}" for share in (verdicts[:, 1:] == "disagree").mean(0)]
         right = list(verdicts[:, 0])
         row(name, runs, right.count("disagree"), right.count("inconclusive"), *caught)
+
+
+def wave(t, y):
+    angle = 2 * np.pi * t / numpyro.sample("period", dist.Uniform(2, 40))
+    w = numpyro.sample("w", dist.Normal(0, 2).expand([2]))
+    mean = w[0] * jax.numpy.sin(angle) + w[1] * jax.numpy.cos(angle)
+    numpyro.sample("y", dist.Normal(mean, numpyro.sample("noise", dist.HalfNormal(1))), obs=y)
+
+
+def loading(y):
+    scale = numpyro.sample("scale", dist.Normal(0, 3))
+    z = numpyro.sample("z", dist.Normal().expand(y.shape))
+    numpyro.sample("y", dist.Normal(scale * z, 1), obs=y)
+
+
+def right_results():
+    """Names, numbers of runs, and calls whose results are right."""
+    rng, t = np.random.default_rng(0), np.arange(60.0)
+    year, income = rng.uniform(1990, 2020, 80), rng.lognormal(11, 0.5, 80)
+    raw, dollars = np.column_stack([year, income]), rng.normal(3e3 * year + 2 * income, 4e4)
+    schools = np.array([15.0, 10, 16, 11, 9, 11, 10, 18]), np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+    waves = np.sin(2 * np.pi * t / 5) + 0.5 * np.sin(2 * np.pi * t / 20) + rng.normal(0, 0.4, 60)
+    return [
+        ("Gaussian, 3", 135, (regression, *regression_data(50, 3))),
+        ("Student-t, 12", 60, (linear_regression, *regression_data(40, 10))),
+        ("Gaussian, 100", 5, (regression, *regression_data(200, 100))),
+        ("Raw dollars, built-in model", 60, (linear_regression, raw, dollars)),
+        ("Raw dollars, flat priors", 60, (suite.flat, suite.with_ones(year, income), dollars)),
+        ("Eight schools", 50, (suite.eight_schools, *schools)),
+        ("A period, with negligible modes", 30, (wave, t, waves)),
+        ("A sign, with two equal modes", 10, (loading, rng.normal(0, 3, 8))),
+    ]
+
+
+def alarms():
+    """The whole of `cross_check` on right results, with a new fit and new starts in each run.
+
+    Each model's sampler is compiled once, so the first run's draws whiten all its runs.
+    """
+    table("posterior", "runs", "false alarms", "inconclusive", "due to a scout", "CPU s a run")
+    for name, runs, call in right_results():
+        build, first, checks, start = cross_check.sampler_near, [], [], time.process_time()
+
+        def reuse(call, reference):
+            first.append(copy(first[0]) if first else build(call, reference))
+            with float64(call):
+                first[-1].near = first[-1].unconstrain(cross_check._thinned(reference))
+            return first[-1]
+
+        with mock.patch.object(cross_check, "sampler_near", reuse):
+            for seed in range(runs):
+                check = ppl.cross_check(ppl.fit(*call, seed=seed), seed=seed, progress=False)
+                checks.append((check.verdict, "independently" in check.reason))
+        verdicts, scouts = zip(*checks, strict=True)
+        counts = verdicts.count("disagree"), verdicts.count("inconclusive"), sum(scouts)
+        row(name, runs, *counts, (time.process_time() - start) / runs)
 
 
 def fit():
@@ -223,4 +284,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] and sys.argv[1] in children:
         print(json.dumps(children[sys.argv[1]](*sys.argv[2:])))
     else:
-        run_sections({f.__name__: f for f in (verdict, fit, nuts, statistics, report)})
+        run_sections({f.__name__: f for f in (verdict, alarms, fit, nuts, statistics, report)})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,12 @@ from ..results.replay import MAX_VALUES, Draws, require_room, size_of
 from ..results.solution import Chains, Solution
 from .convergence import MIN_ESS
 from .labels import entry_labels, layout
-from .verdict import Check, judge
+from .scouts import Cloud, Missed, missed_mode
+from .verdict import Check, Verdict, judge
 
 DRAWS = 1000
 WARMUP = 500  # enough, because the sampler starts whitened
+_APART = 2.0  # a remoteness that the tails of one mode seldom reach
 
 
 def cross_check(
@@ -37,8 +39,9 @@ def cross_check(
     """Test whether NUTS on the untouched model agrees with a result.
 
     `samples` is an `MCMC`, a DataTree or a dict of (chain, draw, ...) arrays to use in place of a
-    new run. Without `draws`, chains have 1,000 draws, and more if that is inconclusive. A streamed
-    posterior needs all its rows again, as the model's `args` and `kwargs`.
+    new run. Without `draws`, chains have 1,000 draws, and more if that is inconclusive. Further
+    chains start independently of the result, to look for a mode that it lacks. A streamed posterior
+    needs all its rows again, as the model's `args` and `kwargs`.
     """
     if isinstance(result, GraphFit):
         from .graph_check import check_graph
@@ -80,25 +83,60 @@ def cross_check(
 
     if samples is not None:
         return check(samples)
-    return _sample_and_check(call, reference, check, seed, draws, chains, progress)
+    return check_by_sampling(
+        sampler_near(call, reference),
+        call,
+        check,
+        seed=seed,
+        draws=draws,
+        chains=chains,
+        progress=progress,
+        sweeps=solution.chains is not None,
+    )
 
 
-def _sample_and_check(
+def sampler_near(call: Call, reference: Draws) -> Sampler:
+    """NUTS on the user's model, whitened by up to 1,000 draws from each of the result's chains."""
+    with float64(call):
+        return Sampler(call.run, warmup=WARMUP, near=_thinned(reference))
+
+
+def check_by_sampling(
+    sampler: Sampler,
     call: Call,
-    reference: Draws,
-    check: Any,
+    check: Callable[[Chains], Check],
+    *,
     seed: int,
     draws: int | None,
     chains: int,
     progress: bool | None,
+    sweeps: bool,
 ) -> Check:
-    near = {site: np.concatenate(x[:, :: -(-x.shape[1] // 1000)]) for site, x in reference.items()}
-    with float64(call):
-        sampler = Sampler(call.run, warmup=WARMUP, near=near)
+    """Judge chains that start near the result, and send out others that know nothing of it."""
     # These seeds are not the ones that a backend uses for the same `seed`.
-    seeds = np.random.default_rng([seed, 1]).integers(2**31, size=3).tolist()
-    found = sampler.run(seeds[0], draws or DRAWS, chains, progress=progress)
-    outcome = check(found)
+    seeds = iter(np.random.default_rng([seed, 1]).integers(2**31, size=7).tolist())
+
+    def run(length: int, accept: float) -> tuple[Chains, Check]:
+        found = sampler.run(next(seeds), length, chains, accept=accept, progress=progress)
+        outcome = check(found)
+        starts = _unvisited(sampler, call, found) if outcome.verdict == "disagree" else None
+        if starts is None:
+            return found, outcome
+        # The chains may all have stayed in one of several modes that the result rightly has.
+        found = sampler.run(
+            next(seeds), length, max(chains, 2), accept=accept, progress=progress, starts=starts
+        )
+        return found, check(found)
+
+    found, outcome = run(draws or DRAWS, 0.8)
+    if outcome.verdict == "disagree":
+        return outcome
+    points = _points(sampler, call, found)
+    heights = _thinned({"lp": found.stats["lp"]})["lp"].reshape(points.shape[:2])
+    missed = missed_mode(sampler, call, points, heights, next(seeds), sweeps)
+    if missed is not None:
+        verdict: Verdict = "disagree" if missed.certain else "inconclusive"
+        return replace(outcome, verdict=verdict, reason=_describe(missed, sampler))
     for attempt, accept in [(1, 0.95), (2, 0.99)] if draws is None else []:
         longer, table = DRAWS * 4**attempt, outcome.table
         hopeless = table["result_ess"].min() < MIN_ESS or (
@@ -111,10 +149,43 @@ def _sample_and_check(
             or longer * chains * len(table) > MAX_VALUES
         ):
             break
-        accept = accept if found.stats["diverging"].any() else 0.8
-        found = sampler.run(seeds[attempt], longer, chains, accept=accept, progress=progress)
-        outcome = check(found)
+        found, outcome = run(longer, accept if found.stats["diverging"].any() else 0.8)
     return outcome
+
+
+def _thinned(chains: Draws) -> dict[str, np.ndarray]:
+    """Up to 1,000 draws of each chain, joined."""
+    return {site: np.concatenate(x[:, :: -(-x.shape[1] // 1000)]) for site, x in chains.items()}
+
+
+def _points(sampler: Sampler, call: Call, found: Chains) -> np.ndarray:
+    """The thinned chains in unconstrained coordinates, as (chain, draw, size)."""
+    with float64(call):
+        points = sampler.unconstrain(_thinned(found.draws))
+    return points.reshape(len(found.stats["lp"]), -1, sampler.size)
+
+
+def _unvisited(sampler: Sampler, call: Call, found: Chains) -> np.ndarray | None:
+    """The result's draw furthest from the chains and one of theirs, if it is clearly apart."""
+    assert sampler.near is not None
+    points = np.concatenate(_points(sampler, call, found))
+    near = sampler.near[np.isfinite(sampler.near).all(1)]
+    remoteness = Cloud(points).remoteness(near)
+    return np.array([near[remoteness.argmax()], points[-1]]) if remoteness.max() > _APART else None
+
+
+def _describe(missed: Missed, sampler: Sampler) -> str:
+    assert sampler.near is not None
+    sizes = [int(np.prod(shape)) for shape in sampler.shapes.values()]
+    gaps = np.abs(missed.point - np.nanmedian(sampler.near, 0)) / np.nanstd(sampler.near, 0)
+    site = np.repeat(list(sampler.shapes), sizes)[np.nan_to_num(gaps).argmax()]
+    power = missed.log_ratio / np.log(10)
+    times = f"{10**power:.2g}" if abs(power) < 3 else f"10^{power:.0f}"
+    return (
+        "A chain that started independently of the result settled in a mode that the result lacks, "
+        f"at other values of {str(site)!r}. It has roughly {times} times the mass of the result's "
+        f"mode{'' if missed.certain else ', which may or may not be enough to matter'}."
+    )
 
 
 def _reference(solution: Solution, size: int, seed: int) -> Draws:

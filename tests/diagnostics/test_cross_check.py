@@ -7,8 +7,9 @@ import numpyro.distributions as dist
 import pytest
 from diagnostics.cases import from_draws, line, line_data, line_draws
 from numpyro.infer import MCMC, NUTS
+from scipy import special
 
-from ppl_inference import cross_check, exact
+from ppl_inference import cross_check, exact, fit
 from ppl_inference.diagnostics import cross_check as module
 from ppl_models import linear_regression
 
@@ -102,3 +103,49 @@ def test_a_sum_to_zero_site_agrees():
 def test_bad_samples_are_named(post, samples, error, words):
     with pytest.raises(error, match=words):
         cross_check(post, samples)
+
+
+def roots(centre):
+    """a² is about 25, so the modes are at ±5, and the prior's centre sets their masses."""
+    a = numpyro.sample("a", dist.Normal(jax.numpy.sum(centre), 3))
+    numpyro.sample("y", dist.Normal(a**2, 0.5), obs=25.0)
+
+
+def root_draws(centre, low, high):
+    """Exact draws of the posterior, cut to an interval."""
+    grid = np.linspace(low, high, 200_001)
+    logs = -((grid - centre) ** 2) / 18 - 2 * (grid**2 - 25) ** 2
+    draws = np.random.default_rng(0).choice(grid, (4, 1000), p=special.softmax(logs))
+    return from_draws(roots, (np.array([centre]),), {"a": draws})
+
+
+def test_a_result_that_lacks_a_mode_of_real_mass_disagrees():
+    check = cross_check(root_draws(0.0, 0, 6))
+    assert check.verdict == "disagree"
+    assert "a mode that the result lacks, at other values of 'a'" in check.reason
+
+
+def test_a_scout_in_a_mode_of_negligible_mass_changes_nothing():
+    assert cross_check(root_draws(10.0, 0, 6)).verdict == "agree"  # the other has e^-11 of it
+
+
+def test_chains_that_all_stay_in_one_of_the_results_modes_do_not_refute_it():
+    check = cross_check(root_draws(0.0, -6, 6), chains=1, draws=2000)
+    assert check.verdict == "inconclusive"
+
+
+def test_a_main_mode_too_narrow_to_fall_into_is_found():
+    t = np.arange(200.0)
+    y = np.sin(2 * np.pi * t / 5) + 0.6 * np.sin(2 * np.pi * t / 30)
+    y += 0.5 * np.random.default_rng(2).normal(size=200)
+
+    def waves(lowest):
+        angle = 2 * np.pi * t / numpyro.sample("period", dist.Uniform(lowest, 40))
+        w = numpyro.sample("w", dist.Normal(0, 2).expand([2]))
+        mean = w[0] * jax.numpy.sin(angle) + w[1] * jax.numpy.cos(angle)
+        numpyro.sample("y", dist.Normal(mean, 0.8), obs=y)
+
+    lesser = fit(waves, 20.0).solution.chains.draws
+    check = cross_check(from_draws(waves, (2.0,), lesser))
+    assert check.verdict == "disagree"
+    assert "'period'" in check.reason
