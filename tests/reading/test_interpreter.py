@@ -189,6 +189,14 @@ def test_what_a_scan_on_sampled_sites_computes_from_data_alone_is_data():
     assert_marginal(model, 0.7)
 
 
+def test_a_scale_may_be_the_product_of_two_negative_factors():
+    def model():
+        w, k = sample("w", dist.Normal(Y, 2.0)), sample("k", dist.Laplace())
+        sample("y", dist.Normal(w, -(X + 1) * jax.nn.log_sigmoid(k)), obs=Y)
+
+    assert_marginal(model, 0.7)
+
+
 @jax.custom_vjp
 def root(k):
     return lax.stop_gradient(jnp.sqrt(k))

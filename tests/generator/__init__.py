@@ -1,0 +1,1 @@
+"""Seeded random models, and a judge that holds the package to NumPyro's own density of each."""
