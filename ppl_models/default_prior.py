@@ -145,7 +145,7 @@ class DefaultPrior:
         root = np.sqrt(count) or 1.0
         # A constant shows no unit. Of its own size and 1, the one that assumes less stands in.
         constant = np.where(size > 0, np.minimum(size / root, 1 / noise), 1 / noise)
-        constant[-1] = max(size[-1] / root, 1 / noise)
+        constant[-1] = size[-1] / root or 1.0
         return mean, np.where(spread > _CONSTANT * size, spread / root, constant)
 
 

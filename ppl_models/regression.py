@@ -27,8 +27,9 @@ class ReferenceVariance(dist.Distribution):
     support = constraints.positive
     # What `exact` says if this site is left without a closed form.
     why_not_conjugate = (
-        "the noise is unknown, and the priors are not all in noise sds. With linear_regression, "
-        "give noise_scale, or give the prior as relative_prior_scale or relative_prior_precision"
+        "the noise is unknown, and does not scale all the other sites alike. Give "
+        "linear_regression a noise_scale, or its prior as relative_prior_scale or "
+        "relative_prior_precision"
     )
 
     def __init__(self, concentration: Any, rate: Any, *, validate_args: bool | None = None) -> None:

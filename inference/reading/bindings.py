@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import dis
 import sysconfig
 from collections.abc import Iterator
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpyro.primitives import Messenger
 
 import ppl_models
 
-LIBRARIES = (*(sysconfig.get_path(p) for p in ("stdlib", "purelib")), ppl_models.__path__[0])
+_LIBRARIES = (*(sysconfig.get_path(p) for p in ("stdlib", "purelib")), ppl_models.__path__[0])
 
 
 class Bindings:
@@ -28,8 +29,8 @@ class Bindings:
             if isinstance(value, FunctionType) and value not in self._names:
                 self._names[value] = dict(outer_names(value))
                 pending += self._names[value].values()
-            elif isinstance(value, partial | MethodType | Messenger):
-                pending.append(_inner(value))
+            elif inner := _inner(value):
+                pending.append(inner)
 
     def model(self) -> Any:
         """The model, or if one of those names has been bound anew, a copy that has the old ones."""
@@ -52,6 +53,8 @@ class Bindings:
             handler = copy(value)
             handler.fn = self._copied(value.fn, done)
             return handler
+        if inner := _inner(value):
+            return MethodType(self._copied(inner, done), value) if value is self._model else value
         if not isinstance(value, FunctionType) or not self._names.get(value):
             return value
         if value not in done:
@@ -72,20 +75,49 @@ def outer_names(function: FunctionType) -> Iterator[tuple[str | int, Any]]:
     for position, cell in enumerate(function.__closure__ or ()):
         if cell != _EMPTY:
             yield position, cell.cell_contents
-    if not function.__code__.co_filename.startswith(LIBRARIES):
+    if not is_library(function.__code__.co_filename):
         scope = function.__globals__
-        yield from ((name, scope[name]) for name in _read(function.__code__) if name in scope)
+        yield from ((n, scope[n]) for n in vocabulary(function.__code__).globals if n in scope)
 
 
 _EMPTY = CellType()
 
 
-def _inner(wrapper: partial | MethodType | Messenger) -> Any:
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+class Vocabulary(NamedTuple):
+    """What a function's code spells out, with the functions inside it."""
+
+    globals: tuple[str, ...]
+    words: frozenset[str]  # attributes and strings
+    numbers: str
+
+
+@lru_cache(maxsize=1024)
+def vocabulary(code: CodeType) -> Vocabulary:
+    names, words, numbers, pending = [], set[str](), set(), list[Any]([code])
+    while pending:
+        item = pending.pop()
+        if isinstance(item, CodeType):
+            names += [i.argval for i in dis.get_instructions(item) if i.opname == "LOAD_GLOBAL"]
+            words.update(item.co_names)
+            pending += item.co_consts
+        elif isinstance(item, tuple):
+            pending += item
+        elif isinstance(item, str):
+            words.add(item)
+        elif type(item) in (int, float):
+            numbers.add(float(item))
+    return Vocabulary(tuple(dict.fromkeys(names)), frozenset(words), str(sorted(numbers)))
+
+
+def _inner(wrapper: Any) -> Any:
+    """The function behind a callable that is not one itself, if it can be reached."""
     if isinstance(wrapper, Messenger):
         return wrapper.fn
-    return wrapper.func if isinstance(wrapper, partial) else wrapper.__func__
-
-
-def _read(code: CodeType) -> list[str]:
-    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in _read(c)]
-    return [*code.co_names, *inner]
+    if isinstance(wrapper, partial | MethodType):
+        return wrapper.func if isinstance(wrapper, partial) else wrapper.__func__
+    method = type(wrapper).__call__
+    return method if isinstance(method, FunctionType) else None

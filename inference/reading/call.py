@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import threading
 import traceback
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import Messenger
 from scipy import sparse
@@ -29,26 +27,12 @@ from .arguments import (
     assembled,
     label,
 )
-from .families import coordinate_shape
 from .missing import MaskMissing, obs_mask_pairs, unwrap
+from .outline import Outline, Site, outline, site_kind
 from .program import evaluate, user_line
 from .watch import Watch
 
 TRACING = threading.RLock()  # NumPyro keeps one stack of handlers for the whole process
-_TRULY_NARROW: set[tuple[int, int]] = set()  # models, with a hash of their own float32 arrays
-
-
-@dataclass(frozen=True)
-class Site:
-    """What a trace says of one site, without its values."""
-
-    name: str
-    kind: str  # "latent", "observed", "deterministic" or "factor"
-    shape: tuple[int, ...]
-    plates: Mapping[int, str]  # plate names by axis
-    event_dim: int = 0  # of the distribution inside any `to_event`
-    discrete: bool = False
-    coordinates: tuple[int, ...] | None = None  # their shape, for a Gaussian on a subspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,22 +131,26 @@ class Call:
             return evaluate(computed)
 
     @cached_property
-    def _outline(self) -> _Outline:
+    def _outline(self) -> Outline:
         with TRACING, jax.enable_x64(True):
             self.watch.settle(self.model)
             try:
-                outline = self._discover()
-                if outline.narrow is None or (id(self.model), outline.narrow) in _TRULY_NARROW:
-                    return outline
-            except TypeError as error:
-                if "float32" not in str(error) and "int32" not in str(error):
-                    raise
-            # An array that the model closes over stays 32 bits wide while JAX's caches hold it so.
-            jax.clear_caches()
-            outline = self._discover()
-            if outline.narrow is not None:
-                _TRULY_NARROW.add((id(self.model), outline.narrow))
-            return outline
+                return outline(self.model, partial(self.trace, {}))
+            except Exception as error:
+                shapes = [f"{label(k)} {a.shape}" for k, a in self.arguments.items() if a.shape]
+                error.add_note(f"The arguments have shapes: {', '.join(shapes) or 'none'}.")
+                if any(sparse.issparse(a.value) for a in self.arguments.values()):
+                    error.add_note("Multiply by a sparse matrix with the operator, as in X @ w.")
+                raise
+
+    def require_the_users_draws(self) -> None:
+        """Refuse a model that draws other random numbers here than it does for the user."""
+        if self._outline.draws_in_64_bits and jnp.result_type(float) == np.float32:
+            raise ValueError(
+                "the model draws random numbers from a key of its own, and they would be other "
+                "numbers in the double precision of this fit. Draw them outside the model, give "
+                "the draw a 32-bit dtype, or call numpyro.enable_x64()."
+            )
 
     def named(self, kind: str) -> tuple[str, ...]:
         """The names of the sites of one kind."""
@@ -285,42 +273,6 @@ class Call:
         with jax.core.eval_context():
             return {name for name, found in evaluate(look).items() if found}
 
-    def _discover(self) -> _Outline:
-        sites, rules = {}, {}
-
-        def look() -> None:
-            for name, message in self.trace({}).items():
-                if message["type"] == "plate" and message["args"][1] not in (
-                    None,
-                    message["args"][0],
-                ):
-                    raise NotConjugateError(
-                        f"plate {name!r} is subsampled, so the density is random. Remove "
-                        "subsample_size: every backend here reads all the rows."
-                    )
-                if kind := site_kind(message):
-                    sites[name] = _describe(message, kind)
-                elif message["type"] == empirical.MESSAGE:
-                    rules[name] = message["rule"]
-
-        try:
-            constants = jax.make_jaxpr(look)().consts
-        except Exception as error:
-            shapes = [f"{label(k)} {a.shape}" for k, a in self.arguments.items() if a.shape]
-            error.add_note(f"The arguments have shapes: {', '.join(shapes) or 'none'}.")
-            if any(sparse.issparse(a.value) for a in self.arguments.values()):
-                error.add_note("Multiply by a sparse matrix with the operator, as in X @ w.")
-            raise
-        narrow = [c for c in constants if c.dtype == np.float32 and not isinstance(c, jax.Array)]
-        digest = zlib.crc32(b"".join(np.asarray(c).tobytes() for c in narrow)) if narrow else None
-        return _Outline(sites, rules, digest)
-
-
-class _Outline(NamedTuple):
-    sites: dict[str, Site]
-    rules: dict[str, empirical.Rule]
-    narrow: int | None  # a hash of the model's float32 constants, if it has any
-
 
 class _Supply(Messenger):
     """Give a model its empirical priors, and the same random keys on every run, as MCMC does."""
@@ -331,7 +283,8 @@ class _Supply(Messenger):
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] == "prng_key" and msg["value"] is None and msg["kwargs"]["rng_key"] is None:
-            msg["value"] = jax.random.fold_in(jax.random.key(0), next(self.keys))
+            msg["value"] = jax.random.fold_in(jax.random.key(0), number := next(self.keys))
+            msg["name"] = f"key {number}"  # so that the trace shows it
         elif msg["type"] == empirical.MESSAGE:
             given = (self.priors or {}).get(msg["name"])
             msg["value"] = msg["rule"].stand_in() if given is None else given
@@ -347,34 +300,6 @@ def float64(call: Call) -> Iterator[None]:
     with TRACING, jax.enable_x64(True):
         call.watch.settle(call.model)
         yield
-
-
-def site_kind(message: dict[str, Any]) -> str | None:
-    if message["type"] == "deterministic":
-        return "deterministic"
-    if message["type"] != "sample":
-        return None
-    if type(unwrap(message["fn"])[0]) is dist.Unit:
-        return "factor"
-    return "observed" if message["is_observed"] else "latent"
-
-
-def _describe(message: dict[str, Any], kind: str) -> Site:
-    shape = jnp.shape(message["value"])
-    fn: Any = message.get("fn")
-    if kind == "deterministic":
-        batch, event_dim, discrete = len(shape), 0, False
-    else:
-        shape = np.broadcast_shapes(shape, fn.shape()) if kind == "observed" else shape
-        batch, event_dim = len(shape) - fn.event_dim, unwrap(fn)[0].event_dim
-        discrete = kind != "factor" and fn.support.is_discrete
-    plates = {
-        batch + frame.dim: frame.name
-        for frame in message.get("cond_indep_stack", ())
-        if batch + frame.dim >= 0 and shape[batch + frame.dim] == frame.size
-    }
-    free = coordinate_shape(fn, shape) if kind == "latent" else None
-    return Site(message["name"], kind, tuple(shape), plates, event_dim, discrete, free)
 
 
 def _place(argument: Argument, at: np.ndarray) -> str:

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from .call import TRACING, Call, site_kind
+from .call import TRACING, Call
 from .missing import unwrap
+from .outline import site_kind
 from .primitives import Role
 from .program import Op, apply_numpy, trace
 
@@ -53,8 +54,10 @@ class Density:
         rng = np.random.default_rng(seed)
 
         def nudge(x: Any) -> Any:
-            real = x.dtype == np.float64
-            return np.asarray(x * (1 + _NUDGE * rng.uniform(-1, 1, x.shape))) if real else x
+            if getattr(x.dtype, "kind", "key") != "f":
+                return x
+            size = max(_NUDGE, 2 * float(np.finfo(x.dtype).eps))
+            return np.asarray(x * (1 + size * rng.uniform(-1, 1, x.shape)), x.dtype)
 
         def apply(op: Op, operands: list[Any]) -> Sequence[Any]:
             found = apply_numpy(op, operands)

@@ -11,9 +11,11 @@ import numpy as np
 from ..errors import ModelChangedError
 from .call import Call
 from .density import Density, Point
+from .named_values import named_values
 from .watch import Watch
 
 _ROUNDING = 1e-9  # of a site's size: what another machine or release of JAX may change
+_SETTING_ROUNDING = 1e-13  # likewise, for an array that is computed anew
 _REMEDY = (
     "Something that it reads, such as a global variable or an array that it closes over, is no "
     "longer what it was. Put that back, or fit again. To vary a value, pass it as an argument."
@@ -27,13 +29,24 @@ class Fingerprint:
     call: Call  # with a watch of its own, which is never started
     point: Point
     priors: Mapping[str, Any] | None
-    digests: Mapping[str, np.ndarray]
+    digests: Mapping[str, np.ndarray]  # of each site at the point
+    settings: Mapping[str, Any]  # the values that the code names, with digests for the arrays
 
     def stored(self) -> dict[str, Any]:
         """Plain arrays, for `reopen`."""
-        return {"point": self.point, "priors": self.priors, "digests": self.digests}
+        return {name: value for name, value in vars(self).items() if name != "call"}
 
     def require_match(self, model: Callable[..., Any]) -> None:
+        before = _settings(model)
+        self.require_same_density(model)
+        for name, now in _settings(model).items():
+            # What the model itself changes as it runs, such as a counter, is no setting.
+            if not _alike(now, self.settings.get(name, now)) and _alike(now, before.get(name)):
+                raise ModelChangedError(
+                    f"the model has changed since the fit: see {name}. {_REMEDY}"
+                )
+
+    def require_same_density(self, model: Callable[..., Any]) -> None:
         call = replace(self.call, model=model)
         try:
             if self._changed_site(call, allow_for_rounding=False) is None:
@@ -75,7 +88,9 @@ def watch(
         return  # the package's own models read nothing but their arguments
     density = density or Density(call, point)
     digests = _digests(density(point) if found is None else found)
-    fingerprint = Fingerprint(replace(call, watch=Watch()), point, density.priors, digests)
+    fingerprint = Fingerprint(
+        replace(call, watch=Watch()), point, density.priors, digests, _settings(call.model)
+    )
     call.watch.start(fingerprint, call.model)
 
 
@@ -94,13 +109,24 @@ def reopen(call: Call, stored: Mapping[str, Any]) -> None:
     call.watch.start(Fingerprint(replace(call, watch=Watch()), **stored), None)
 
 
+def _settings(model: Callable[..., Any]) -> dict[str, Any]:
+    values = named_values(model)
+    return values | _digests({k: x for k, x in values.items() if not isinstance(x, str | None)})
+
+
+def _alike(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return bool((np.abs(first - second) <= _SETTING_ROUNDING * first[0]).all())
+    return type(first) is type(second) and first == second
+
+
 def _digests(sites: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each site's size, its sum, and the sum of its first half, which sees the entries' order."""
+    """Each site's size, its sum, and the sums of two halves, which see the entries' order."""
     digests = {}
     for name, values in sites.items():
-        flat = np.ravel(values).astype(np.float64, copy=False)
+        flat = np.asarray(values, np.float64).ravel()
         if not np.isfinite(size := np.abs(flat).sum()):
             flat = np.nan_to_num(flat, nan=0.0, posinf=0.0, neginf=0.0)
             size = np.abs(flat).sum()
-        digests[name] = np.array([size, flat.sum(), flat[: len(flat) // 2].sum()])
+        digests[name] = np.array([size, flat.sum(), flat[: len(flat) // 2].sum(), flat[::2].sum()])
     return digests

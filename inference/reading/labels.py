@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import ModelChangedError
 from .arguments import Key, label, take
 from .call import Call
 
@@ -21,6 +22,8 @@ def axes_that_follow(call: Call, axes: dict[Key, int]) -> set[tuple[str, int]] |
             size = call.arguments[key].shape[axis]
             longer[key] = take(call.arguments[key].value, np.append(np.arange(size), 0), axis)
         sites = call.with_values(longer).sites
+    except ModelChangedError:
+        raise
     except Exception:  # the model's own complaint about the shapes
         return None
     return {

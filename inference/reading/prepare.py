@@ -12,9 +12,10 @@ from ppl_models.frames import is_frame, is_xarray, takes_arrays
 
 from .alignment import require_aligned
 from .arguments import Argument, by_name, cleaned, positional_names
-from .call import Call, float64, site_kind
+from .call import Call, float64
 from .containers import Key, Within, is_lazy
 from .indices import require_valid_indices
+from .outline import site_kind
 
 
 def prepare(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> Call:
@@ -41,6 +42,7 @@ def prepare(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -
     forms = [frozenset[str]()] if takes_arrays(model) else _forms(kinds)
     call = bound(forms[0]) if len(forms) == 1 else _first_that_runs(bound, forms)
     require_aligned(call.arguments)
+    call.require_the_users_draws()
     require_valid_indices(call)
     return call
 

@@ -140,6 +140,20 @@ def bodies(eqn: Any) -> Sequence[Any]:
     return {"scan": [eqn.params.get("jaxpr")], "cond": eqn.params.get("branches")}.get(name, ())
 
 
+def draws_in_64_bits(jaxpr: Any) -> bool:
+    """Whether it draws random numbers that would be others in single precision."""
+    for eqn in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+        name = eqn.primitive.name
+        if name == "random_bits" and eqn.params["bit_width"] == 64:
+            return True
+        if name == "random_gamma" and eqn.outvars[0].aval.dtype == np.float64:
+            return True
+        inner = (*bodies(eqn), callee(eqn), eqn.params.get("body_jaxpr"))
+        if any(draws_in_64_bits(body) for body in inner if body is not None):
+            return True
+    return False
+
+
 def scan_layout(eqn: Any) -> tuple[int, int]:
     """How many operands of a scan are fixed, and how many are carried."""
     if "num_consts" in eqn.params:  # JAX 0.10

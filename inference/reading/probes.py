@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl_models.frames import is_frame, is_pandas_column
 
+from ..errors import ModelChangedError
 from .arguments import SEQUENCES, Key, as_frame, take
 from .call import Call, float64
 from .missing import unwrap
@@ -31,6 +32,8 @@ def attempt(probe: Callable[[], T]) -> T | None:
     try:
         with np.errstate(all="ignore"):
             return probe()
+    except ModelChangedError:
+        raise
     except MODEL_ERRORS:
         return None
 

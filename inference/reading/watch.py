@@ -12,6 +12,9 @@ class Fingerprint(Protocol):
     def require_match(self, model: Callable[..., Any]) -> None:
         """Raise unless this model is the fitted one."""
 
+    def require_same_density(self, model: Callable[..., Any]) -> None:
+        """Raise unless this model says the same of the fitted rows."""
+
 
 class Watch:
     """Shared by a fitted call and all the calls that are made from it.
@@ -32,14 +35,16 @@ class Watch:
         self._in_doubt = fitted is None
 
     def doubt(self, *, as_it_is_now: bool = False) -> None:
-        """With `as_it_is_now`, a name that was bound anew is a change, and is not undone."""
+        """With `as_it_is_now`, a name that was bound anew must not change the density either."""
         self._in_doubt, self._as_it_is_now = self.fingerprint is not None, as_it_is_now
 
     def settle(self, model: Callable[..., Any]) -> None:
         if self._in_doubt:
-            self.fingerprint.require_match(self.as_fitted(model))
+            self.fingerprint.require_match(fitted := self.as_fitted(model))
+            if self._as_it_is_now and fitted is not model:
+                self.fingerprint.require_same_density(model)
             self._bindings = self._bindings or Bindings(model)
             self._in_doubt = False
 
     def as_fitted(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        return model if self._as_it_is_now or not self._bindings else self._bindings.model()
+        return self._bindings.model() if self._bindings else model

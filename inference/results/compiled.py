@@ -52,7 +52,8 @@ def compile_with_data(
         flat = [*data, *jax.tree.leaves(example)]
         lowered = run.lower(flat)
         module: Any = lowered.compiler_ir()
-        text, main = lowered.as_text(), module.body.operations[0]
+        text = lowered.as_text()
+        main = next(op for op in module.body.operations if hasattr(op, "arguments"))
         # The text shows neither a callback's function nor data that JAX passes by itself.
         complete = "callback" not in text and len(main.arguments) == len(flat)
         identity = sha256(text.encode()).digest()

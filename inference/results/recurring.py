@@ -10,8 +10,8 @@ import numpy as np
 from ..reading.arguments import Key
 from ..reading.batches import Batches
 from ..reading.call import Call
-from ..reading.captured import captured
 from ..reading.indices import index_test
+from ..reading.named_values import quick_look
 
 T = TypeVar("T")
 _KINDS_KEPT = 16
@@ -59,7 +59,7 @@ def recurring(
         batches.plans[kind] = "seen"
     elif plan == "seen" and all(np.isfinite(x).all() for x in data):
         batches.plans[kind] = "untraceable"
-        if state := captured(call.model):
+        if state := quick_look(call.model):
             whole = batches.for_prediction(call) if predicting else call
             try:
                 run, in_range = traced(tuple(keys)), index_test(whole, tuple(keys))

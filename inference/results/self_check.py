@@ -17,7 +17,7 @@ from .compiled import compile_with_data
 
 _NEGLIGIBLE = 1e-3  # nats: a tenth of a percent of the density
 _RELATIVE = 1e-9  # of the sum of the terms' sizes, which compressed rows keep to 11 digits
-_FAR_OUT = 1e-6  # of how far a point lies below the posterior
+_FAR_OUT = 1e-4  # of how far a point lies below the posterior: as much of an error in a precision
 _UNDERFLOW = -1e100  # a lower log density counts as −∞, since one side may have overflowed
 # Past these, compiling would take over 0.3 s, or JAX's copy of the data would count.
 _COMPILED_OPERATIONS = 400
@@ -85,7 +85,7 @@ def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.nda
     entries = sum(prod(np.shape(c)) for c in density.program.constants.values())
     if kinds <= _confirmed or len(ops) > _COMPILED_OPERATIONS or entries > _COMPILED_ENTRIES:
         return
-    if any(v.aval.dtype == np.float32 for op in ops for v in op.eqn.outvars):
+    if any(v.aval.dtype in (np.float16, np.float32) for op in ops for v in op.eqn.outvars):
         return  # JAX would round where the reader does not
     with TRACING:
         compiled = compile_with_data(density.traced, dict(point), effort=0)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from numpyro import deterministic, sample
+from numpyro import deterministic, handlers, sample
 
 from ppl_inference import compare, cross_check, exact, fit, nuts
 
@@ -89,6 +89,60 @@ def test_other_changes_are_errors_until_they_are_undone(change, monkeypatch):
         with pytest.raises(ValueError, match=CHANGED):
             post.predict([2.0]).mean["y"]
     assert post.predict([2.0]).mean["y"] == pytest.approx([4], abs=0.05)
+
+
+LIMITS, TABLE = {"cap": 5.0, "verbose": False}, np.ones(2)
+
+
+def capped(x, y=None):
+    slope = sample("w", dist.Normal(0, 5)) * jnp.where(x > 4, TABLE[1], TABLE[0])
+    sample("y", dist.Normal(slope * np.minimum(x, LIMITS["cap"]), 1), obs=y)
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+def test_a_change_that_shows_only_on_new_rows_is_named(reopened, monkeypatch):
+    post = exact(capped, X, Y).update(X, Y)
+    wanted = post.predict([9.0]).mean["y"]
+    post = pickle.loads(pickle.dumps(post)) if reopened else post
+    monkeypatch.setitem(LIMITS, "verbose", True)
+    assert post.predict([9.0]).mean["y"] == wanted
+    with monkeypatch.context() as patch:
+        patch.setitem(LIMITS, "cap", 8.0)
+        with pytest.raises(ValueError, match=rf"{CHANGED}.*LIMITS.*'cap'"):
+            post.predict([9.0, 9.0])
+    TABLE[1] = 2
+    with pytest.raises(ValueError, match=f"{CHANGED}.*TABLE"):
+        post.update([9.0], [1.0])
+    TABLE[1] = 1
+
+
+def test_what_the_model_itself_records_is_no_change():
+    log = {"runs": 0, "rows": []}
+
+    def recording(x, y=None):
+        log["runs"] += 1
+        log["rows"].append(len(x))
+        model(x, y)
+
+    post = exact(recording, X, Y).update(X[:3], Y[:3])
+    assert post.predict([2.0]).mean["y"] == pytest.approx([4], abs=0.05)
+
+
+def test_an_object_that_is_called_keeps_its_globals(rebind):
+    class Model:
+        def __call__(self, x, y=None):
+            sample("y", dist.Normal(sample("w", dist.Normal(0, 5)) * x**POWER, 0.2), obs=y)
+
+    post = exact(Model(), X, Y)
+    rebind(3)
+    assert post.predict([2.0]).mean["y"] == pytest.approx([4], abs=0.05)
+
+
+def test_a_seeded_model_streams():
+    post = exact(handlers.seed(model, 0), X[:1], Y[:1])
+    for x, y in zip(X[1:6], Y[1:6], strict=True):
+        post = post.update(x, y)
+    assert post.mean["w"] == pytest.approx(exact(model, X[:6], Y[:6]).mean["w"])
 
 
 def test_a_prediction_that_is_read_later_notices_too(monkeypatch):

@@ -76,6 +76,22 @@ def test_a_random_parameter_is_the_same_on_every_run():
         np.testing.assert_allclose(new.sample(500)["y"].mean(0), np.sin(x), atol=0.15)
 
 
+def test_draws_from_the_models_own_key_are_those_of_stock_numpyro_or_refused():
+    key = jax.random.key(0)
+
+    def model(dtype):
+        feature = jax.random.uniform(key, dtype=dtype)
+        sample("y", dist.Normal(sample("w", dist.Normal()) * feature, 1), obs=1.0)
+
+    feature = float(jax.random.uniform(key))
+    assert exact(model, "float32").mean["w"] == pytest.approx(feature / (1 + feature**2))
+    with pytest.raises(ValueError, match="Draw them outside the model"):
+        exact(model, None)
+    with jax.enable_x64(True):
+        feature = float(jax.random.uniform(key))
+        assert exact(model, None).mean["w"] == pytest.approx(feature / (1 + feature**2))
+
+
 def test_a_model_may_be_an_unhashable_object_that_holds_float32():
     @dataclass
     class Model:

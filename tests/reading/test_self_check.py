@@ -75,6 +75,18 @@ def test_a_fault_that_shows_only_in_the_priors_range_is_caught(monkeypatch):
         fit(model, X, 3 * Y, **SHORT)
 
 
+def test_an_ill_conditioned_covariance_is_no_fault():
+    factor = 100 * rng.normal(size=(40, 2))
+
+    def low_rank(y):
+        f = sample("f", dist.LowRankMultivariateNormal(np.zeros(40), factor, np.full(40, 1e-6)))
+        sample("y", dist.Normal(f, 1), obs=y)
+
+    cov = factor @ factor.T + 1e-6 * np.eye(40)
+    wanted = cov @ np.linalg.solve(cov + np.eye(40), Y)
+    np.testing.assert_allclose(exact(low_rank, Y).mean["f"], wanted, atol=1e-7)
+
+
 @pytest.mark.parametrize("noise", [1e-4, None])
 def test_rounding_where_large_numbers_cancel_is_no_fault(noise):
     def shifted(x, y):
