@@ -24,6 +24,8 @@ from .named_axes import Axes, variables
 RESERVED = ("seed", "draws", "chains", "progress")
 COPY_LIMIT = 2**19  # entries; a larger array is borrowed, and guarded by a checksum
 SEQUENCES = (list, tuple, range)  # left as they are, but they may have one entry a row
+_SCALARS = (float, int, str, np.generic, type(None))
+_PLAIN = (np.ndarray, *_SCALARS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,7 @@ def by_name(
         raise TypeError(f"the model got {twice.pop()!r} both by position and by name")
     flat: dict[Key, tuple[Any, Within]] = {}
     for name, value in (given | dict(kwargs)).items():
-        if isinstance(value, np.ndarray | float):
+        if isinstance(value, _PLAIN):
             flat[name] = value, ()
         else:
             flat.update(_entries(name, value, (), opens or {}, stack_mixed))
@@ -154,6 +156,8 @@ def cleaned(
     """
     if type(value) is np.ndarray and value.dtype == np.float64 and value.size <= COPY_LIMIT:
         return {key: Argument(value.copy(), within=within)}
+    if isinstance(value, _SCALARS):
+        return {key: Argument(value, within=within)}
     if not is_xarray(value):
         argument = _clean(key, value.compute() if is_lazy(value) else value, keep_labels, guard)
         return {key: replace(argument, within=within) if within else argument}
@@ -171,8 +175,6 @@ def cleaned(
 
 
 def _clean(key: Key, value: Any, keep_frames: bool, guard: bool) -> Argument:
-    if isinstance(value, Number | str | None):
-        return Argument(value)
     if sparse.issparse(value):
         return Argument(SparseDesign(value, dtype=np.float64, copy=True))
     if is_frame(value):

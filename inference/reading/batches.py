@@ -20,6 +20,7 @@ from .labels import axes_that_follow
 from .probes import MODEL_ERRORS, attempt, disturbed, rolled, row_keys, same, shortened, signature
 from .probes import generic_values as generic_values
 
+_NUMBERS = (np.ndarray, float, int, np.number)
 _BATCH_LATENT = (
     "the latent site {!r} {}, so it belongs to one batch. If it should be shared, give it a fixed "
     "size. Otherwise fit all the rows together, with NaN for the observations to be predicted."
@@ -93,7 +94,7 @@ class Batches:
             labelled = labelled or new.index is not None or new.axes is not None
             if key not in self.row_keys:
                 continue
-            if isinstance(new.value, np.ndarray | float | int | np.number):
+            if isinstance(new.value, _NUMBERS):
                 array, shape = np.asarray(new.value), fitted[key].shape
                 one_row = shape[1:] == (1,) or rows in (None, 1)
                 if array.ndim == len(shape) - 1 and one_row and not (new.axes and new.axes.kept):
@@ -105,8 +106,8 @@ class Batches:
             squares = {key: fitted[key] for key in self.settings if key in self.row_keys}
             require_aligned(squares | given, self.row_keys)
         inherited = self.settings
-        if left_out := self._needed - (given.keys() - defaults):
-            settings = self._settings_among(left_out, given)
+        if defaults or not self._needed <= given.keys():
+            settings = self._settings_among(self._needed - (given.keys() - defaults), given)
             inherited = inherited | {key: fitted[key] for key in settings}
         arguments = self._merged(inherited, given) if self._nested else inherited | given
         return self._call(arguments, len(args))
@@ -252,9 +253,9 @@ class Batches:
     def _settings_among(self, left_out: set[Key], given: Mapping[Key, Argument]) -> list[Key]:
         """Those that have the rows' length by chance. Raises if others are not observations."""
         keys = frozenset(k for k in left_out if not any(p in given for p in parents(k)))
+        doubtful = [key for key in self.row_keys if key in keys]
         keys |= self.settings.keys() - given.keys()
         if keys not in self._by_chance:
-            doubtful = [key for key in self.row_keys if key in keys and key in left_out]
             others = [key for key in doubtful if not self._observes(key)]
             staying = [*others, *(keys - left_out)]
             if per_row := [key for key in others if not self._is_setting(key, staying)]:

@@ -88,9 +88,7 @@ def _split(call: Call, batches: Batches, purpose: Any) -> tuple[list[Key], list[
             continue
         if argument.axes and argument.axes.kept:
             return keys, data, None
-        if isinstance(value, float) or (
-            isinstance(value, np.ndarray) and value.dtype.kind in "fib"
-        ):
+        if (type(value) is np.ndarray and value.dtype.kind in "fib") or isinstance(value, float):
             keys.append(key)
             data.append(value := np.asarray(value))
             kind.append((key, value.shape, value.dtype))
