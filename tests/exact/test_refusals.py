@@ -1,10 +1,12 @@
-"""Whatever `exact` accepts is affine, and whatever it refuses is named."""
+"""Whatever `exact` accepts is affine, and whatever it or a later batch refuses is named."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -231,3 +233,108 @@ def test_whatever_is_accepted_is_affine_and_solved_right(tree):
     assert (abs(values[9:] - offset - far @ design.T) <= slack).all()
     mean = np.linalg.solve(np.eye(8) + design.T @ design, design.T @ (Y - offset))
     np.testing.assert_allclose(np.hstack([post.mean["w"], post.mean["v"]]), mean, atol=1e-8)
+
+
+T = np.random.default_rng(2).uniform(1, 5, 30)
+SEEN = 2 * T + np.random.default_rng(3).normal(size=30)
+BATCH_BOUND = "depends on the other rows"
+
+
+def line(x, y=None):
+    sample("y", dist.Normal(sample("w", dist.Normal(0, 5)) * x), obs=y)
+
+
+def slope(x, y):
+    """The posterior mean of `w` in `line`."""
+    return x @ y / (x @ x + 1 / 25)
+
+
+BENDS = {
+    "by the largest": lambda t: t / t.max(),
+    "from the least": lambda t: t - t.min(),
+    "centred": lambda t: t - t.mean(0),
+    "position": lambda t: t + np.arange(len(t)),
+    "size": lambda t: t / len(t),
+}
+
+
+@pytest.mark.parametrize("name", BENDS)
+@pytest.mark.parametrize("fitted", [np.sort(T), np.array([2.0])], ids=len)
+def test_one_new_row_does_not_escape_the_batch_test(name, fitted):
+    post = exact(lambda t, y=None: line(BENDS[name](t), y), fitted, fitted)
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.predict(np.array([100.0]))
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.update(np.array([3.0]), 1.0)
+
+
+def test_the_batch_test_does_not_hang_on_the_few_rows_that_it_uses():
+    X = np.where(np.arange(200) == 1, 5.0, 1.0)[:, None]
+    post = exact(lambda X, y=None: line((X / X.max(0))[:, 0], y), X, X[:, 0])
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.predict(X[:1])
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_a_trend_over_the_observations_alone_takes_no_new_row(rows):
+    post = exact(lambda y: line(1.0 + np.arange(len(y)), y), SEEN[:rows])
+    for new in SEEN[:1], SEEN[1:2]:
+        with pytest.raises(ValueError, match=BATCH_BOUND):
+            post.update(new)
+
+
+def test_a_model_that_is_told_its_number_of_rows_is_tested_too():
+    def sized(bend):
+        def model(n, t, y=None):
+            w = sample("w", dist.Normal(0, 5))
+            with numpyro.plate("rows", n):
+                sample("y", dist.Normal(w * bend(t.reshape(n))), obs=y)
+
+        return exact(model, 30, np.sort(T), SEEN)
+
+    assert sized(abs).predict(1, [9.0]).mean["y"] == pytest.approx(9 * slope(np.sort(T), SEEN))
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        sized(BENDS["by the largest"]).predict(1, [9.0])
+
+
+LABELS = np.where(np.arange(300) == 2, "b", np.array(["a", "c"])[np.arange(300) % 2])
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (np.array, np.asarray),
+        (list, np.array),
+        (pd.array, np.asarray),
+        (lambda g: pd.DataFrame({"g": g}), lambda d: d["g"]),
+        (lambda g: pl.DataFrame({"g": g}), lambda d: d["g"].to_numpy()),
+    ],
+)
+def test_codes_that_are_made_from_the_batch_are_refused(pack, unpack):
+    def model(g, y=None):
+        codes = pd.factorize(unpack(g), sort=True)[0]
+        sample("y", dist.Normal(sample("u", dist.Normal().expand([3]))[codes]), obs=y)
+
+    post = exact(model, pack(LABELS), np.arange(300.0))
+    for new in ["c"], ["a", "c"]:  # the second lacks only a group that has one row in the fit
+        with pytest.raises(ValueError, match=BATCH_BOUND):
+            post.predict(pack(new))
+
+
+@pytest.mark.parametrize("bend", [lambda t: t / jnp.max(t), lambda t: 1 + t - jnp.min(t)])
+def test_batches_that_pass_by_luck_do_not_open_the_fast_path(bend):
+    post = exact(lambda t, y=None: line(bend(t), y), np.full(5, 4), SEEN[:5])
+    for y in SEEN[5:9]:
+        post.predict(4)
+        post = post.update(4, y)
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.predict(9)
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.update(9, 1.0)
+
+
+def test_gaps_that_are_filled_from_the_batch_are_refused_in_a_recurring_one():
+    post = exact(lambda t, y: line(jnp.where(jnp.isnan(t), jnp.nanmean(t), t), y), T, SEEN)
+    post = post.update(T[:2], SEEN[:2]).update(T[2:4], SEEN[2:4])
+    with pytest.raises(ValueError, match=BATCH_BOUND):
+        post.update(np.array([1.0, np.nan]), SEEN[:2])

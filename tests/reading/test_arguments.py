@@ -8,9 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
@@ -374,97 +372,6 @@ def test_rows_may_get_their_own_value_of_a_setting():
     post = exact(line, T, Y, offset=1.0)
     found = post.predict(T[:3], offset=OFFSET[:3]).mean["y"]
     np.testing.assert_allclose(found, slope(T, Y - 1) * T[:3] + OFFSET[:3])
-
-
-BENDS = {
-    "by the largest": lambda t: t / t.max(),
-    "from the least": lambda t: t - t.min(),
-    "centred": lambda t: t - t.mean(0),
-    "position": lambda t: t + np.arange(len(t)),
-    "size": lambda t: t / len(t),
-}
-
-
-@pytest.mark.parametrize("name", BENDS)
-@pytest.mark.parametrize("fitted", [np.sort(T), np.array([2.0])], ids=len)
-def test_one_new_row_does_not_escape_the_batch_test(name, fitted):
-    post = exact(lambda t, y=None: line(BENDS[name](t), y), fitted, fitted)
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        post.predict(np.array([100.0]))
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        post.update(np.array([3.0]), 1.0)
-
-
-def test_the_batch_test_does_not_hang_on_the_few_rows_that_it_uses():
-    X = np.where(np.arange(200) == 1, 5.0, 1.0)[:, None]
-    post = exact(lambda X, y=None: line((X / X.max(0))[:, 0], y), X, X[:, 0])
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        post.predict(X[:1])
-
-
-@pytest.mark.parametrize("rows", [1, 30])
-def test_a_trend_over_the_observations_alone_takes_no_new_row(rows):
-    post = exact(lambda y: line(1.0 + np.arange(len(y)), y), Y[:rows])
-    for new in Y[:1], Y[1:2]:
-        with pytest.raises(ValueError, match=BATCH_BOUND):
-            post.update(new)
-
-
-def test_a_model_that_is_told_its_number_of_rows_is_tested_too():
-    def sized(bend):
-        def model(n, t, y=None):
-            w = sample("w", dist.Normal(0, 5))
-            with numpyro.plate("rows", n):
-                sample("y", dist.Normal(w * bend(t.reshape(n))), obs=y)
-
-        return exact(model, 30, np.sort(T), Y)
-
-    assert sized(abs).predict(1, [9.0]).mean["y"] == pytest.approx(9 * slope(np.sort(T), Y))
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        sized(BENDS["by the largest"]).predict(1, [9.0])
-
-
-LABELS = np.where(np.arange(300) == 2, "b", np.array(["a", "c"])[np.arange(300) % 2])
-
-
-@pytest.mark.parametrize(
-    ("pack", "unpack"),
-    [
-        (np.array, np.asarray),
-        (list, np.array),
-        (pd.array, np.asarray),
-        (lambda g: pd.DataFrame({"g": g}), lambda d: d["g"]),
-        (lambda g: pl.DataFrame({"g": g}), lambda d: d["g"].to_numpy()),
-    ],
-)
-def test_codes_that_are_made_from_the_batch_are_refused(pack, unpack):
-    def model(g, y=None):
-        codes = pd.factorize(unpack(g), sort=True)[0]
-        sample("y", dist.Normal(sample("u", dist.Normal().expand([3]))[codes]), obs=y)
-
-    post = exact(model, pack(LABELS), np.arange(300.0))
-    for new in ["c"], ["a", "c"]:  # the second lacks only a group that has one row in the fit
-        with pytest.raises(ValueError, match=BATCH_BOUND):
-            post.predict(pack(new))
-
-
-@pytest.mark.parametrize("bend", [lambda t: t / jnp.max(t), lambda t: 1 + t - jnp.min(t)])
-def test_batches_that_pass_by_luck_do_not_open_the_fast_path(bend):
-    post = exact(lambda t, y=None: line(bend(t), y), np.full(5, 4), Y[:5])
-    for y in Y[5:9]:
-        post.predict(4)
-        post = post.update(4, y)
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        post.predict(9)
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        post.update(9, 1.0)
-
-
-def test_gaps_that_are_filled_from_the_batch_are_refused_in_a_recurring_one():
-    post = exact(lambda t, y: line(jnp.where(jnp.isnan(t), jnp.nanmean(t), t), y), T, Y)
-    post = post.update(T[:2], Y[:2]).update(T[2:4], Y[2:4])
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        post.update(np.array([1.0, np.nan]), Y[:2])
 
 
 def test_a_sound_model_is_no_longer_run_from_the_third_batch():
