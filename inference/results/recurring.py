@@ -88,7 +88,9 @@ def _split(call: Call, batches: Batches, purpose: Any) -> tuple[list[Key], list[
             continue
         if argument.axes and argument.axes.kept:
             return keys, data, None
-        if (type(value) is np.ndarray and value.dtype.kind in "fib") or isinstance(value, float):
+        if isinstance(value, float) or (
+            isinstance(value, np.ndarray) and value.dtype.kind in "fib"
+        ):
             keys.append(key)
             data.append(value := np.asarray(value))
             kind.append((key, value.shape, value.dtype))
