@@ -17,7 +17,7 @@ from .search import Landscape, shares
 PILOT = 500  # draws in a round of adaptation
 _GUARD = 0.04  # the share of draws from a wide, heavy-tailed copy of each component
 _PILOT_GUARD = 0.2
-_FLOOR = 0.1  # the first share of the component that covers what lies between the modes
+_FLOOR = 0.1  # the first share of the components that cover what lies between the modes
 _MANY = 8  # components, beyond which a pilot grows with them and older pilots are let go
 
 
@@ -145,11 +145,11 @@ def efficiency(log_ratios: np.ndarray) -> float:
 
 
 def first_proposal(landscape: Landscape) -> Proposal:
-    """A component for each mode, and for the floor. Small modes get more than their share."""
+    """A component for each mode, and for each floor. Small modes get more than their share."""
     parts = landscape.modes
     weights = shares(parts) + min(0.02, 0.1 / len(parts))
-    if landscape.floor is not None:
-        parts, weights = [*parts, landscape.floor], np.append(weights, _FLOOR)
+    if floors := landscape.floors:
+        parts, weights = parts + floors, np.append(weights, [_FLOOR / len(floors)] * len(floors))
     centres, roots, _ = map(np.array, zip(*parts, strict=True))
     mixture = Mixture(
         weights / weights.sum(), centres - centres[0], roots, np.full(len(parts), 8.0)

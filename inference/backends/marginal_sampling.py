@@ -78,7 +78,7 @@ def sample_marginal(
 ) -> tuple[Sampled, str] | None:
     """The posterior and the name of its method, or None if only plain NUTS can sample it."""
     rng, trial = np.random.default_rng(seed), None
-    effort, landscape = Effort.at_cost(target.width, target.intricate), Landscape([], None, True)
+    effort, landscape = Effort.at_cost(target.width, target.intricate), Landscape([], [], True)
     why = f"{target.k} sampled parameters are too many for importance sampling"
     if target.k <= IMPORTANCE_LIMIT:
         why = "importance sampling found no mode"
@@ -118,7 +118,7 @@ def _flag(doubt: str) -> str:
     """Warn of a doubt, if there is one, and return the words that the method's name gets."""
     if not doubt:
         return ""
-    warnings.warn(f"{_WARNINGS[doubt]} {_ADVICE}", stacklevel=4)
+    warnings.warn(f"{_WARNINGS[doubt]} {_ADVICE}", stacklevel=5)
     return f", though {doubt}"
 
 
@@ -134,7 +134,7 @@ def _best_trial(
     proposal = importance.first_proposal(landscape)
     trial: _Trial | None = None
     # NUTS cannot weigh several modes, so there it is worth making many proposals for each draw.
-    rough = len(landscape.modes) > 1 or landscape.floor is not None
+    rough = len(landscape.modes) > 1 or bool(landscape.floors)
     for boost in (1, 2, 4):
         failed = None if trial is None else trial.proposed
         adapted = importance.adapt(target.density, proposal, rng, boost, failed)
@@ -143,7 +143,10 @@ def _best_trial(
         proposal, quality = adapted
         thinning = int(np.clip(1.5 * boost / quality, 1, _MOST_THINNING)) if rough else 1
         trial = _try(target, proposal.guarded(), draws, chains, thinning, rng, progress)
-        if trial.passes or (trial.efficiency < _HOPELESS and not rough):
+        # On a rough density, one heavy draw marks a place that the proposal has yet to cover.
+        if trial.passes and (trial.heaviest < _LIGHT or not rough):
+            break
+        if trial.efficiency < _HOPELESS and not rough:
             break
     return trial
 
@@ -201,7 +204,7 @@ def _by_nuts(
     near, starts, modes = None, None, landscape.modes
     if trial is not None and trial.efficiency > _HOPELESS:
         near = {name: np.concatenate(trial.draws[name]) for name in target.collapsed.sampled}
-    if len(modes) > 1 or landscape.floor is not None:
+    if len(modes) > 1 or landscape.floors:
         chosen = np.searchsorted(np.cumsum(shares(modes)), (np.arange(chains) + 0.5) / chains)
         starts = np.array([modes[n].point for n in chosen])
     with float64(target.collapsed.reading.call):

@@ -24,6 +24,7 @@ _FINE = 256  # places on a line, and scattered points in a round, once several m
 _STARTS = 8  # climbs from scattered points in a round
 _ALWAYS = 6  # peaks of a line that are climbed however low, since the other coordinates may be off
 _SHOULDER = 20.0  # sds from a mode, beyond which its own component proposes next to nothing
+_RIDGES = 4  # lines that get a cover of their own, where several axes are broad
 _WIDTH = 0.05  # of the first finite differences at a point of which nothing is known
 _BULK = (0.16, 0.5, 0.84)  # the quantiles of a normal's mean and of one sd either way
 
@@ -47,7 +48,7 @@ class Effort(NamedTuple):
 
 class Landscape(NamedTuple):
     modes: list[Mode]  # the largest first
-    floor: Mode | None  # a wide cover for the mass between and beside them, if there may be any
+    floors: list[Mode]  # wide covers for the mass between and beside them, if there may be any
     complete: bool  # whether new modes had stopped appearing
 
 
@@ -83,6 +84,7 @@ class _Search:
         self.resolved = True  # whether every line's ripples were
         self._mirrored = 0  # how many of the modes
         self._swept: list[list[np.ndarray]] = [[] for _ in prior.T]  # points, for each axis
+        self._ridges: list[Mode] = []  # covers for the lines that have mass far from their mode
         self._broad = np.zeros(prior.shape[1], bool)  # axes with ripples or a shoulder
 
     def density(self, points: np.ndarray) -> np.ndarray:
@@ -116,7 +118,9 @@ class _Search:
                 line, resolved = resolve(self.density, coarse, self.left // 3, self._rng)
                 self.resolved &= resolved
                 self._swept[line.axis].append(mode.point)
-                self._note(line, mode)
+                if (share := self._note(line, mode)) > _TRIFLE:
+                    cover = self._cover(mode, np.arange(len(mode.point)) == line.axis)
+                    self._ridges.append(cover._replace(log_mass=mode.log_mass + np.log(share)))
                 self._climb_peaks(line, mode)
             done += bool(axes)
             if done == 2 or self.left <= 0:
@@ -151,13 +155,17 @@ class _Search:
         return np.sort(shares(self.modes))[:-MAX_MODES].sum() > _TRIFLE
 
     def landscape(self, complete: bool) -> Landscape:
-        modes, floor = self._real()[:MAX_MODES], None
-        if modes and self._broad.any():
-            low, centre, high = np.quantile(self._prior, _BULK, axis=0)
-            best = modes[0]
-            sd = np.where(self._broad, (high - low) / 2, 0) + 2 * np.linalg.norm(best.root, axis=1)
-            floor = Mode(np.where(self._broad, centre, best.point), np.diag(sd), -np.inf)
-        return Landscape(modes, floor, complete)
+        modes = self._real()[:MAX_MODES]
+        floors = [self._cover(modes[0], self._broad)] if modes and self._broad.any() else []
+        if self._broad.sum() > 1:
+            floors += sorted(self._ridges, key=lambda ridge: -ridge.log_mass)[:_RIDGES]
+        return Landscape(modes, floors, complete)
+
+    def _cover(self, mode: Mode, axes: np.ndarray) -> Mode:
+        """As wide as the prior along some axes, and twice as wide as the mode along the others."""
+        low, centre, high = np.quantile(self._prior, _BULK, axis=0)
+        sd = np.where(axes, (high - low) / 2, 0) + 2 * np.linalg.norm(mode.root, axis=1)
+        return Mode(np.where(axes, centre, mode.point), np.diag(sd), -np.inf)
 
     def _real(self) -> list[Mode]:
         """The modes of real mass, the largest first."""
@@ -181,9 +189,12 @@ class _Search:
         points[:, axis] = mode.point[axis]
         return bool((distances(points, [mode]) < 3).any())
 
-    def _note(self, line: Line, mode: Mode) -> None:
+    def _note(self, line: Line, mode: Mode) -> float:
+        """Mark the axis if it is broad, and return the line's share of mass far from the mode."""
         far = np.abs(line.places - mode.point[line.axis]) > _SHOULDER * mode.spread[line.axis]
-        self._broad[line.axis] |= len(line.peaks()) > 1 or line.masses()[far].sum() > _TRIFLE
+        share = float(line.masses()[far].sum())
+        self._broad[line.axis] |= len(line.peaks()) > 1 or share > _TRIFLE
+        return share
 
     def _climb_peaks(self, line: Line, mode: Mode) -> None:
         before, peaks, after = line.peaks().T
