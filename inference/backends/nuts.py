@@ -25,6 +25,7 @@ from ..diagnostics.convergence import by_parameter, r_hat
 from ..reading.batches import Batches
 from ..reading.call import float64
 from ..reading.fingerprint import watch
+from ..reading.indices import require_valid_indices
 from ..reading.prepare import prepare
 from ..reading.program import evaluate
 from ..results.compiled import compile_with_data
@@ -54,6 +55,7 @@ def nuts(
     once the run has taken five seconds.
     """
     call = prepare(model, args, kwargs)
+    require_valid_indices(call, always=True)
     require_run(draws, chains, size_of(call, call.named("latent")))
     with float64(call):
         sampler = Sampler(call.run)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from .alignment import like_the_fit, require_aligned
@@ -17,6 +18,7 @@ from .containers import Key, Within, is_coordinate, label, parents, path
 from .independence import RowTest
 from .indices import looks_up, require_valid_indices
 from .labels import axes_that_follow
+from .named_values import named_values
 from .probes import MODEL_ERRORS, attempt, disturbed, rolled, row_keys, same, shortened, signature
 from .probes import generic_values as generic_values
 
@@ -143,6 +145,15 @@ class Batches:
             absent = [k for k in (*self.targets, *self._needed) if not _is_given(k, call.arguments)]
             if absent:
                 raise _left_out(absent)
+        for key in self._hiding_rows:
+            if (
+                key in call.arguments
+                and call.arguments[key].value is not self.first.arguments[key].value
+            ):
+                raise ValueError(
+                    f"{label(key)} holds rows inside a function or an object that cannot be taken "
+                    "apart, so new ones cannot be checked. Pass them as arrays, also in the fit."
+                )
         self._require_same_sites(call, predicting=predicting)
         if self._several and not predicting:
             self._require_same_pseudo_observations(call)
@@ -218,6 +229,17 @@ class Batches:
         return {
             n for name in self.first.named("observed") for n in self.first.sites[name].shape[:1]
         }
+
+    @cached_property
+    def _hiding_rows(self) -> list[Key]:
+        """The arguments that are no arrays, and have one inside with an entry for each row."""
+        found = []
+        for key, argument in self.first.arguments.items():
+            if not argument.shape and not isinstance(argument.value, np.ndarray):
+                inside = [*jax.tree.leaves(argument.value), *named_values(argument.value).values()]
+                lengths = {n for x in inside for n in getattr(x, "shape", ())[:1] if n > 1}
+                found += [key] * bool(lengths & self._lengths)
+        return found
 
     @cached_property
     def _opens(self) -> dict[Key, bool]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dis
+import sys
 import sysconfig
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property, lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from numpyro.primitives import Messenger
@@ -85,6 +86,18 @@ _EMPTY = CellType()
 
 def is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES)
+
+
+def is_library_namespace(value: Any) -> bool:
+    """Whether a class or a module is installed code, and not the user's own."""
+    if isinstance(value, type):
+        if value.__module__ == "__main__":  # which has no file in a notebook
+            return False
+        value = sys.modules.get(value.__module__)
+    elif not isinstance(value, ModuleType):
+        return False
+    file = getattr(value, "__file__", None)
+    return file is None or is_library(file)
 
 
 class Vocabulary(NamedTuple):

@@ -275,7 +275,10 @@ class Call:
 
 
 class _Supply(Messenger):
-    """Give a model its empirical priors, and the same random keys on every run, as MCMC does."""
+    """Give a model its empirical priors, and its observations as arrays.
+
+    It also gets the same random keys on every run, as under MCMC.
+    """
 
     def __init__(self, priors: Mapping[str, Any] | None) -> None:
         super().__init__()
@@ -285,6 +288,9 @@ class _Supply(Messenger):
         if msg["type"] == "prng_key" and msg["value"] is None and msg["kwargs"]["rng_key"] is None:
             msg["value"] = jax.random.fold_in(jax.random.key(0), number := next(self.keys))
             msg["name"] = f"key {number}"  # so that the trace shows it
+        elif msg["type"] == "sample" and msg["is_observed"]:
+            traced = isinstance(msg["value"], jax.core.Tracer)
+            msg["value"] = msg["value"] if traced else np.asarray(msg["value"])
         elif msg["type"] == empirical.MESSAGE:
             given = (self.priors or {}).get(msg["name"])
             msg["value"] = msg["rule"].stand_in() if given is None else given

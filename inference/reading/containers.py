@@ -19,6 +19,8 @@ import numpy as np
 
 from ppl_models.frames import is_xarray
 
+from .bindings import is_library_namespace
+
 Key = str | tuple[Any, ...]
 
 
@@ -137,7 +139,7 @@ def opened(value: Any) -> tuple[Container, dict[Any, Any]] | None:
         entries = dict(enumerate(value))
     elif isinstance(value, tuple) and hasattr(kind, "_make"):
         entries = dict(zip(map(Attribute, value._fields), value, strict=True))  # type: ignore[attr-defined]
-    elif dataclasses.is_dataclass(value) or kind is SimpleNamespace:
+    elif dataclasses.is_dataclass(value) or _is_plain_object(value):
         entries = {Attribute(name): getattr(value, name) for name in _field_names(value)}
     elif jax.tree_util.all_leaves([value]):
         return None
@@ -200,9 +202,19 @@ def _mapping(value: Mapping[Any, Any]) -> Container | None:
     return Container(kind)
 
 
+def _is_plain_object(value: Any) -> bool:
+    """Whether its attributes are all there is to it, as with a user's own record of the data."""
+    *own, _ = type(value).__mro__
+    simple = not any(is_library_namespace(c) or "__slots__" in vars(c) for c in own)
+    unregistered = jax.tree_util.all_leaves([value])
+    return type(value) is SimpleNamespace or (bool(own) and simple and unregistered)
+
+
 def _field_names(value: Any) -> list[str]:
     kind = type(value)
-    declared = [f.name for f in dataclasses.fields(value)] if kind is not SimpleNamespace else []
+    declared = (
+        [f.name for f in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    )
     return [
         name
         for name in dict.fromkeys([*declared, *getattr(value, "__dict__", ())])

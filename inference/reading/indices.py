@@ -21,10 +21,12 @@ from numpyro.distributions.transforms import biject_to
 from ppl_models.frames import is_frame, takes_arrays
 
 from .arguments import Argument, as_frame, join, take
-from .call import Call, float64, site_kind
+from .call import Call, float64
 from .containers import Key, label
 from .lookups import MARK, Fault, Run, lookups, range_test
 from .missing import unwrap
+from .outline import site_kind
+from .primitives import scattered_sizes
 from .probes import attempt, columns_of, same
 from .program import Program, trace
 
@@ -48,7 +50,7 @@ def require_valid_indices(
         return
     coded = [key for key in keys if _has_code(call.arguments[key])]
     for key in coded:
-        _require_no_numpy_lookup(call, key, predicting)
+        _require_no_other_wrap(call, key, predicting)
     in_range = index_test(call)
     if in_range is None or in_range():
         return
@@ -207,11 +209,12 @@ def _wrapped(call: Call, line: str) -> int:
     return sum(fault.entries for fault in faults if fault.wraps and fault.line == line)
 
 
-def _require_no_numpy_lookup(call: Call, key: Key, predicting: bool) -> None:
-    """Refuse codes −1 with which the model indexes a NumPy array, which no trace shows.
+def _require_no_other_wrap(call: Call, key: Key, predicting: bool) -> None:
+    """Refuse codes −1 with which the model writes by `.at`, or indexes a NumPy array.
 
-    NumPy's complaint about a far lower code gives the array's length. The −1 is then taken for its
-    last entry if the results are those of the last entry, and not those of every other.
+    No trace shows the latter, but NumPy's complaint about a far lower code gives the array's
+    length. The −1 is taken for the last entry if the results are those of the last entry, and not
+    those of every other.
     """
     value = call.arguments[key].value
 
@@ -228,16 +231,16 @@ def _require_no_numpy_lookup(call: Call, key: Key, predicting: bool) -> None:
             return found and int(found[1])
         return None
 
-    if not (size := attempt(length)):
-        return
-    given = results(-1)
+    program = _results(call, predicting)[0]
+    sizes = {attempt(length), *(size for op in program.ops for size in scattered_sizes(op.eqn))}
 
     def agrees(code: int) -> bool:
-        return bool(attempt(lambda: all(map(same, given, results(code)))))
+        return bool(attempt(lambda: all(map(same, program(), results(code)))))
 
-    others = np.unique(np.linspace(0, max(size - 2, 0), _OTHER_CODES).astype(int))
-    if agrees(size - 1) and not all(agrees(int(code)) for code in others):
-        raise _missing_code(call, key, "")
+    for size in filter(None, sizes):
+        others = np.unique(np.linspace(0, max(size - 2, 0), _OTHER_CODES).astype(int))
+        if agrees(size - 1) and not all(agrees(int(code)) for code in others):
+            raise _missing_code(call, key, "")
 
 
 def _missing_code(call: Call, key: Key, line: str) -> IndexError:

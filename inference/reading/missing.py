@@ -86,8 +86,6 @@ class MaskMissing(Messenger):
     def _mask_nan(self, msg: dict[str, Any]) -> None:
         name, fn, value = msg["name"], msg["fn"], msg["value"]
         traced = isinstance(value, jax.core.Tracer)
-        if not traced:
-            msg["value"] = value = np.asarray(value)
         shape = _observed_shape(name, value.shape, fn.shape())
         if not self.has_gaps(name, value):
             return

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from numpyro.primitives import Messenger
 
-from .bindings import is_library, outer_names, vocabulary
+from .bindings import is_library, is_library_namespace, outer_names, vocabulary
 
 _QUICK_ENTRIES = 10_000  # of an array that is looked at for each streamed row
 _MOST = 10_000  # values; more than that are data and not settings
@@ -89,11 +89,11 @@ def _reached(
         parts = ((f"{name}[{i}]", x) for i, x in enumerate(value))
     elif isinstance(value, Messenger):
         parts = [(f"{name}.{key}", x) for key, x in vars(value).items() if key[0] != "_"]
-    elif not _is_library_namespace(value):
+    elif not is_library_namespace(value):
         kind = value if isinstance(value, type) else type(value)
-        if _is_library_namespace(kind) and not (callable(value) or isinstance(value, ModuleType)):
+        if is_library_namespace(kind) and not (callable(value) or isinstance(value, ModuleType)):
             yield name, value
-        own = [vars(c) for c in reversed(kind.__mro__) if not _is_library_namespace(c)]
+        own = [vars(c) for c in reversed(kind.__mro__) if not is_library_namespace(c)]
         members = {
             k: x for space in (*own, getattr(value, "__dict__", {})) for k, x in space.items()
         }
@@ -116,14 +116,3 @@ def _is_array(value: Any) -> bool:
     kinds = np.ndarray | np.generic | jax.Array
     real = isinstance(value, kinds) and getattr(value.dtype, "kind", "key") in "fiub"
     return real and not isinstance(value, jax.core.Tracer)
-
-
-def _is_library_namespace(value: Any) -> bool:
-    if isinstance(value, type):
-        if value.__module__ == "__main__":  # which has no file in a notebook
-            return False
-        value = sys.modules.get(value.__module__)
-    elif not isinstance(value, ModuleType):
-        return False
-    file = getattr(value, "__file__", None)
-    return file is None or is_library(file)

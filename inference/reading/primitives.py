@@ -140,6 +140,14 @@ def bodies(eqn: Any) -> Sequence[Any]:
     return {"scan": [eqn.params.get("jaxpr")], "cond": eqn.params.get("branches")}.get(name, ())
 
 
+def scattered_sizes(eqn: Any) -> list[int]:
+    """The lengths of the axes on which a scatter writes by index; none for anything else."""
+    if not eqn.primitive.name.startswith("scatter"):
+        return []
+    axes = eqn.params["dimension_numbers"].scatter_dims_to_operand_dims
+    return [eqn.invars[0].aval.shape[axis] for axis in axes]
+
+
 def draws_in_64_bits(jaxpr: Any) -> bool:
     """Whether it draws random numbers that would be others in single precision."""
     for eqn in getattr(jaxpr, "jaxpr", jaxpr).eqns:

@@ -13,6 +13,7 @@ import numpy as np
 from ..reading.batches import Batches
 from ..reading.call import Call
 from ..reading.fingerprint import reopen, watched_alone
+from ..reading.indices import require_valid_indices
 from ..reading.linear import Stack
 from ..reading.partitions import Partitions
 from ..reading.structure import Structure, read
@@ -97,6 +98,7 @@ class Posterior:
 
     def _predict(self, args: tuple, kwargs: dict[str, Any]) -> Prediction:
         if not args and not kwargs:
+            require_valid_indices(self.call, predicting=True)
             return self.solution.predict(self.call)
         if parts := Partitions.among(args, kwargs):
             from .lazy_prediction import predict

@@ -186,9 +186,9 @@ def test_what_the_model_closes_over_is_checked_on_request():
         indices.require_valid_indices(call, always=True)
 
 
-def test_the_model_is_not_run_if_no_argument_can_be_an_index():
+def test_indices_are_not_traced_if_no_argument_can_be_one():
     runs = []
     prepare(lambda x, flags: runs.append(x), (Y + 0.01, Y > 1), {})
-    assert not runs
+    assert len(runs) == 1  # to list the sites
     prepare(lambda x: runs.append(x), (GROUP,), {})
-    assert runs
+    assert len(runs) == 3
