@@ -82,7 +82,7 @@ class Density:
 
         if site["is_observed"] and self.call.has_gaps(name, value):
             terms = only(mask & ~jnp.isnan(value).all(tuple(range(-base.event_dim, 0))))
-        elif 0 in fn.shape():  # NumPyro cannot sum over the events of an empty batch
+        elif 0 in fn.batch_shape:  # NumPyro cannot sum over the events of an empty batch
             return jnp.zeros(())
         else:
             terms = _log_prob(fn, value) if type(base) is dist.Normal else fn.log_prob(value)
