@@ -12,7 +12,7 @@ from ppl_models import graph_factor_analysis
 from ppl_models.graph import laplacian_of
 from ppl_models.signals import ends_of, permitted_keys, read_rows, require_variation
 
-from ..graphs.screening import warn_of_odd_nodes
+from ..graphs.screening import warn_of_odd_nodes, warn_of_time_order
 from ..graphs.summary import summarize
 from ..reading.batches import Batches
 from ..reading.call import float64
@@ -79,7 +79,8 @@ def fit_graph(
         )
     summary = summarize(values, nodes)
     require_variation(summary.count, summary.low, summary.high, nodes)
-    warn_of_odd_nodes(summary.centred(), nodes)
+    warn_of_odd_nodes(data := summary.centred(), nodes)
+    warn_of_time_order(values - data.means)
     # The pairs are fixed by position here, while the labels are at hand.
     keys = permitted_keys(nodes, settings["allowed"], settings.pop("forbidden"))
     settings["allowed"] = laplacian_of(size, *ends_of(keys, size), np.ones(len(keys)))

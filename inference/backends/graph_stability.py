@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ppl_models import log_degree
 
-from ..graphs.screening import looks_like_noise
+from ..graphs.screening import lag_one_correlation, looks_like_noise
 from ..graphs.summary import summarize
 from ..results.graph_fit import GraphFit
 from .learn_graph import solve
@@ -17,7 +17,8 @@ from .learn_graph import solve
 
 def edge_stability(fit: GraphFit, splits: int, block: int | None, seed: int) -> sparse.csr_array:
     """For each pair, the share of half-samples whose graph has that edge."""
-    values, persistence = fit.rows_in_memory("with_stability"), _persistence(fit)
+    values = fit.rows_in_memory("with_stability")
+    persistence = lag_one_correlation(values - fit.origin.data.means)
     count, size = values.shape
     if block is None:
         block = int(min(np.ceil(4 * persistence / (1 - persistence) + 0.5), max(count // 16, 1)))
@@ -48,11 +49,3 @@ def _settings(fit: GraphFit, share: float) -> dict[str, object]:
         alpha = fit.alpha * (share if fit.origin.model is log_degree else 1)
         settings.update(alpha=alpha, beta=fit.beta * share, degree=None)
     return settings
-
-
-def _persistence(fit: GraphFit) -> float:
-    """The typical node's lag-one autocorrelation about the common mode."""
-    rows = fit.readings - fit.origin.data.means
-    rows = np.nan_to_num(rows - np.nan_to_num(rows).mean(axis=1, keepdims=True))
-    lagged = np.sum(rows[1:] * rows[:-1], axis=0) / np.maximum(np.sum(rows**2, axis=0), 1e-300)
-    return float(np.clip(np.median(lagged), 0, 0.999))

@@ -17,7 +17,7 @@ from ppl_models.smoothness import check_settings
 
 from ..graphs.alternation import smoothed
 from ..graphs.partitions import map_rows, summarize_partitions
-from ..graphs.screening import looks_like_noise, warn_of_odd_nodes
+from ..graphs.screening import looks_like_noise, warn_of_gappy_nodes, warn_of_odd_nodes
 from ..graphs.selection import learn_factors, no_factors
 from ..graphs.sparsity import learn_smooth
 from ..graphs.summary import Centred, summarize
@@ -53,6 +53,8 @@ def learn_graph(model: Callable[..., Any], *args: Any, **kwargs: Any) -> GraphFi
     require_variation(summary.count, summary.low, summary.high, summary.nodes)
     data = summary.centred()
     warn_of_odd_nodes(data, summary.nodes)
+    if model is not graph_factor_analysis:
+        warn_of_gappy_nodes(data, summary.nodes)
 
     open_ended = settings["degree"] is None and settings.get("beta") is None
     noise = open_ended and looks_like_noise(data)

@@ -19,8 +19,8 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
 
     `elpd_diff` is a model's `elpd` minus the best one's, so it is never positive, and `dse` is
     its standard error. `weight` is ArviZ's stacking weight. `log_bayes_factor` is the log evidence
-    minus the highest; it is NaN after NUTS, and for a prior that is unnormalised or taken from the
-    data. `bad_k` counts the observations whose importance-sampling estimate is unreliable.
+    minus the highest; it is NaN after NUTS, and for a prior that is not normalised.
+    `bad_k` counts the observations whose importance-sampling estimate is unreliable.
     """
     if not isinstance(posteriors, Mapping) or len(posteriors) < 2:
         raise ValueError("compare takes a dict of two or more posteriors: {'small': a, 'large': b}")

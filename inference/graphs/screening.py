@@ -12,6 +12,7 @@ from .summary import Centred
 
 WILD = 30  # times the median node's sd
 EVIDENCE = 4.0  # standard deviations of the test for dependence
+PERSISTENT = 0.3  # a lag-one correlation at which a sixth of the rows are redundant
 
 
 def warn_of_odd_nodes(data: Centred, nodes: Nodes) -> None:
@@ -33,6 +34,35 @@ def warn_of_odd_nodes(data: Centred, nodes: Nodes) -> None:
             f"signals: nodes {listed(nodes, repeated)} are duplicates, up to an offset, and will "
             "be joined by the heaviest edges. Keep one of each.",
             stacklevel=3,
+        )
+
+
+def warn_of_gappy_nodes(data: Centred, nodes: Nodes) -> None:
+    """The smoothness models fill a gap from the neighbours, which then look too close."""
+    if (gappy := data.missing.sum(axis=0) > data.count / 2).any():
+        warnings.warn(
+            f"signals: node {listed(nodes, gappy)} is mostly gaps, so this model will overstate "
+            "its edges. Drop it, or use graph_factor_analysis, which integrates gaps out.",
+            stacklevel=3,
+        )
+
+
+def lag_one_correlation(deviations: np.ndarray) -> float:
+    """The typical node's autocorrelation about the common mode, from rows less the node means."""
+    rows = np.nan_to_num(deviations - np.nan_to_num(deviations).mean(axis=1, keepdims=True))
+    lagged = np.sum(rows[1:] * rows[:-1], axis=0) / np.maximum(np.sum(rows**2, axis=0), 1e-300)
+    return float(np.clip(np.median(lagged), 0, 0.999))
+
+
+def warn_of_time_order(deviations: np.ndarray) -> None:
+    """For a posterior that counts every row as independent."""
+    persistence = lag_one_correlation(deviations)
+    if persistence > max(PERSISTENT, EVIDENCE / np.sqrt(len(deviations))):
+        warnings.warn(
+            f"signals: consecutive rows have a correlation of {persistence:.2f}, and the model "
+            "takes them as independent, so its probabilities are too sure. Thin the rows, or use "
+            "learn_graph(...).with_stability().",
+            stacklevel=4,
         )
 
 
