@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -111,7 +112,7 @@ def keeps_order(eqn: Any) -> bool:
 
 def is_plain_call(eqn: Any) -> bool:
     """Whether a call may be replaced by its body, for derivatives as well as for values."""
-    return eqn.primitive.name in _CALLS
+    return eqn.primitive.name in (*_CALLS, "polynomial")
 
 
 def callee(eqn: Any) -> Any | None:
@@ -119,9 +120,21 @@ def callee(eqn: Any) -> Any | None:
     name = eqn.primitive.name
     if name == "custom_linear_solve":
         return eqn.params["jaxprs"].solve
+    if name == "polynomial":  # JAX 0.12; written out, it is seen to be linear in its coefficients
+        operands = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars)
+        with jax.enable_x64(True):
+            return jax.make_jaxpr(_polynomial)(*operands)
     if name not in (*_CALLS, "custom_jvp_call", "custom_vjp_call"):
         return None
     return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
+
+
+def _polynomial(x: Any, *coefficients: Any) -> Any:
+    """By Horner's rule. The constant term comes first."""
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return jax.numpy.broadcast_to(total, np.broadcast_shapes(total.shape, x.shape))
 
 
 def callee_operands(eqn: Any) -> list[int]:

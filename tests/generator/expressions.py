@@ -201,7 +201,7 @@ LINEAR = {
     "column order": lambda c, v: _matrix(c, v).reshape(2, -1, order="F"),
     "transposing reshape": lambda c, v: lax.reshape(_matrix(c, v), (v.size, 2), (1, 0)),
     "transposing broadcast": lambda c, v: lax.broadcast_in_dim(
-        c.fitted(v, 2, 2) * c.data(2, 2), (2, 2), (1, 0)
+        c.fitted(v, 2, 2) * c.data(2, 2), (2, 1, 2), (2, 0)
     ),
     "triangle": lambda c, v: jnp.tril(jnp.diag(v) + v).sum(1),
     "trace": lambda c, v: jnp.trace(jnp.outer(v, numbers(c, v.size))) + v,

@@ -29,6 +29,7 @@ STEP = 1e-5  # of a central difference, whose error is then near 1e-9 of the den
 GRADIENT_TOLERANCE = 1e-4
 GRADIENT_EVERY = 16  # of the seeds; compiling a gradient costs as much as several whole models
 SELF_CHECK_EVERY = 4  # of the seeds with sampled sites; `exact` checks itself on every one
+NO_GRADIENT = {"apply at", "transposing broadcast"}  # JAX has no rule, and a wrong reverse rule
 POINTS = 3  # at which a marginal density is compared
 SELF_CHECK = "NumPyro's own density"  # in the error of the package's check of itself
 _PACKAGE = str(Path(ppl_inference.__file__).parent)
@@ -139,7 +140,7 @@ def _compare_sampled(seed, model, arguments, density, rng):
     if seed % SELF_CHECK_EVERY == 0 and values:
         draws = {name: x[None, None] for name, x in values.items()}
         require_read_right(reading.call, marginal_probes(target.collapsed, target, draws, seed))
-    differentiable = target.k and "apply at" not in density.features  # JAX has no rule for that
+    differentiable = target.k and NO_GRADIENT.isdisjoint(density.features)
     if seed % GRADIENT_EVERY == 0 and differentiable:
         _compare_marginalized(marginalize(model), arguments, target, density, points[0])
     return "marginal"

@@ -69,6 +69,8 @@ LINEAR = {
     "positive solve": lambda w: jax.scipy.linalg.solve(S, w + 1, assume_a="pos"),
     "solve in parts": solved_in_parts,
     "custom rule": doubled,
+    "polynomial": lambda w: jnp.polyval(w, X),
+    "constant polynomial": lambda w: jnp.polyval(w[:1], X),
     "empty batched product": lambda w: w + jnp.einsum("bi,bi->b", A[:, :0], jnp.outer(w, Y)[:, :0]),
 }
 
