@@ -21,10 +21,11 @@ from ..results.self_check import require_read_right
 from .exact import closed_form
 from .graph_posterior import fit_graph
 from .marginal_sampling import sample_marginal
-from .nuts import nuts, require_run
+from .nuts import require_run
 from .partitioned import all_terms, first_rows
 from .probes import marginal_probes
 from .target import Target
+from .untouched import sample_untouched
 
 
 def fit(
@@ -57,7 +58,7 @@ def fit(
         return found
     if parts:
         raise ValueError(f"{found}, and plain NUTS needs the rows in memory. Use .compute().")
-    sampled = nuts(model, *args, **kwargs, **run)
+    sampled = sample_untouched(reading.call, **run)
     structure = reading.structure.sampling(reading.structure.exact_sites, found)
     method = f"{sampled.method} ({found})" if reading.block else sampled.method
     return replace(sampled, method=method, structure=structure)

@@ -23,7 +23,7 @@ from tqdm.auto import tqdm
 
 from ..diagnostics.convergence import by_parameter, r_hat
 from ..reading.batches import Batches
-from ..reading.call import float64
+from ..reading.call import Call, float64
 from ..reading.fingerprint import watch
 from ..reading.indices import require_valid_indices
 from ..reading.prepare import prepare
@@ -55,18 +55,28 @@ def nuts(
     once the run has taken five seconds.
     """
     call = prepare(model, args, kwargs)
+    return posterior_of(call, run_untouched(call, seed, draws, chains, progress)[1], "nuts")
+
+
+def run_untouched(
+    call: Call, seed: int, draws: int, chains: int, progress: bool | None
+) -> tuple[Sampler, Chains]:
     require_valid_indices(call, always=True)
     require_run(draws, chains, size_of(call, call.named("latent")))
     with float64(call):
         sampler = Sampler(call.run)
     try:
-        found = sampler.run(seed, draws, chains, progress=progress)
+        return sampler, sampler.run(seed, draws, chains, progress=progress)
     except NoStartError:
         call.require_finite()
         raise
-    warn_if_unmixed(found)
+
+
+def posterior_of(call: Call, found: Chains, method: str) -> Posterior:
+    """The result of NUTS on a whole model, with a warning if the chains did not mix."""
+    warn_if_unmixed(found, stacklevel=4)
     watch(call, {site: x[0, -1] for site, x in found.draws.items()})
-    return Posterior(Sampled(call, found), Batches(call), "nuts")
+    return Posterior(Sampled(call, found), Batches(call), method)
 
 
 class NoStartError(ValueError):
@@ -282,7 +292,7 @@ def require_run(draws: int, chains: int, size: int) -> None:
     require_room(draws * chains, size, "Ask for fewer draws, or use a part of the data.")
 
 
-def warn_if_unmixed(chains: Chains) -> None:
+def warn_if_unmixed(chains: Chains, stacklevel: int = 3) -> None:
     """Warn about chains that are plainly not draws from the posterior."""
     diverged = float(np.mean(chains.stats.get("diverging", 0)))
     faults = [f"{diverged:.0%} of the transitions diverged"] if diverged > 0.01 else []
@@ -292,7 +302,7 @@ def warn_if_unmixed(chains: Chains) -> None:
             faults.append(f"R-hat of {site!r} is {worst:.3g}")
     if faults:
         advice = "Read .summary(), and reparameterise the model or ask for more draws."
-        warnings.warn(f"NUTS did not mix: {'; '.join(faults[:4])}. {advice}", stacklevel=3)
+        warnings.warn(f"NUTS did not mix: {'; '.join(faults[:4])}. {advice}", stacklevel=stacklevel)
 
 
 def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], int]:

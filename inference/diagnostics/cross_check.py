@@ -10,6 +10,7 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from ..backends.nuts import Sampler, require_run
+from ..backends.scouts import Cloud, Missed, missed_mode
 from ..reading.call import Call, float64
 from ..results.graph_fit import GraphFit
 from ..results.posterior import Posterior
@@ -17,7 +18,6 @@ from ..results.replay import MAX_VALUES, Draws, require_room, size_of
 from ..results.solution import Chains, Solution
 from .convergence import MIN_ESS
 from .labels import entry_labels, layout
-from .scouts import Cloud, Missed, missed_mode
 from .verdict import Check, Verdict, judge
 
 DRAWS = 1000

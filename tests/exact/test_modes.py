@@ -121,6 +121,22 @@ def test_nuts_does_not_sit_in_one_mode_silently(monkeypatch, limit):
     assert "do not cover the modes" in post.method
 
 
+def test_a_model_with_no_block_moves_to_the_main_mode():
+    def model():
+        period, size = sample("period", dist.Uniform(2, 40)), sample("size", dist.HalfNormal(1))
+        sample("y", dist.Normal(size * jnp.sin(2 * np.pi * T / period), 0.7), obs=WAVES)
+
+    assert fit(model, draws=200, chains=2).mean["period"] == pytest.approx(5, abs=0.01)
+
+
+def test_a_model_with_no_block_does_not_lack_a_mode_silently():
+    def model():
+        sample("y", dist.Normal(sample("root", dist.Normal(0, 3)) ** 2, 0.2), obs=9.0)
+
+    with pytest.warns(UserWarning, match="a further mode"):
+        assert "lack a mode" in fit(model, draws=200, chains=1).method
+
+
 def test_a_line_is_refined_until_each_ripple_shows():
     def density(points):
         return np.cos(2 * np.pi * points[:, 0])

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ..backends.nuts import STRIDE, Frame, Sampler
-from ..backends.priors import PriorPoints
-from ..backends.sweeps import grid, resolve, sweep
 from ..reading.call import Call, float64
 from ..results.compiled import compile_with_data
+from .nuts import STRIDE, Frame, Sampler
+from .priors import PriorPoints
+from .sweeps import grid, resolve, sweep
 
 _SCOUTS = 4  # of each kind; eight that fall either way miss one of two equal modes once in 256
 _REAL = 0.01  # the least mass of a mode, beside the result's, that the result must not lack
