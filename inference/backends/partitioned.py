@@ -10,13 +10,14 @@ import numpy as np
 
 from ..reading import forms
 from ..reading.arguments import take
-from ..reading.batches import Batches, generic_values
+from ..reading.batches import Batches
 from ..reading.call import Call
 from ..reading.collapsed import Sites, Terms
 from ..reading.design import Piece
 from ..reading.linear import Stack
 from ..reading.partitions import Partitions
 from ..reading.prepare import prepare
+from ..reading.probes import generic_values
 from ..reading.program import evaluate
 from ..reading.structure import read
 from ..results.conjugate import Conjugate

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from .alignment import like_the_fit, require_aligned
@@ -18,9 +17,18 @@ from .containers import Key, Within, is_coordinate, label, parents, path
 from .independence import RowTest
 from .indices import looks_up, require_valid_indices
 from .labels import axes_that_follow
-from .named_values import named_values
-from .probes import MODEL_ERRORS, attempt, disturbed, rolled, row_keys, same, shortened, signature
-from .probes import generic_values as generic_values
+from .probes import (
+    MODEL_ERRORS,
+    attempt,
+    disturbed,
+    generic_values,
+    hiding_rows,
+    rolled,
+    row_keys,
+    same,
+    shortened,
+    signature,
+)
 
 _NUMBERS = (np.ndarray, float, int, np.number)
 _BATCH_LATENT = (
@@ -232,14 +240,7 @@ class Batches:
 
     @cached_property
     def _hiding_rows(self) -> list[Key]:
-        """The arguments that are no arrays, and have one inside with an entry for each row."""
-        found = []
-        for key, argument in self.first.arguments.items():
-            if not argument.shape and not isinstance(argument.value, np.ndarray):
-                inside = [*jax.tree.leaves(argument.value), *named_values(argument.value).values()]
-                lengths = {n for x in inside for n in getattr(x, "shape", ())[:1] if n > 1}
-                found += [key] * bool(lengths & self._lengths)
-        return found
+        return hiding_rows(self.first, self._lengths)
 
     @cached_property
     def _opens(self) -> dict[Key, bool]:

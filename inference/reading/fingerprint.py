@@ -84,7 +84,7 @@ def watch(
     call: Call, point: Point, density: Density | None = None, found: Mapping | None = None
 ) -> None:
     """From now on, hold `call` to its present model. `found` is `density(point)`, if known."""
-    if getattr(call.model, "__module__", "").startswith("ppl_models."):
+    if getattr(call.model, "__globals__", {}).get("__package__") == "ppl_models":
         return  # the package's own models read nothing but their arguments
     density = density or Density(call, point)
     digests = _digests(density(point) if found is None else found)

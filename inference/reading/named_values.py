@@ -20,6 +20,7 @@ from .bindings import is_library, is_library_namespace, outer_names, vocabulary
 
 _QUICK_ENTRIES = 10_000  # of an array that is looked at for each streamed row
 _MOST = 10_000  # values; more than that are data and not settings
+_SCALARS = int | float | str | None
 _PYTHON = "Python {}.{}".format(*sys.version_info)
 
 
@@ -103,9 +104,6 @@ def _reached(
         parts = [(f"{name}.{key}", x) for key, x in members.items() if key in wanted]
     for inner, part in parts:
         yield from _reached(part, inner, words, seen)
-
-
-_SCALARS = int | float | str | None
 
 
 def _is_plain(value: Any) -> bool:

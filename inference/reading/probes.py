@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..errors import ModelChangedError
 from .arguments import SEQUENCES, Key, as_frame, take
 from .call import Call, float64
 from .missing import unwrap
+from .named_values import named_values
 from .program import evaluate
 
 T = TypeVar("T")
@@ -36,6 +38,17 @@ def attempt(probe: Callable[[], T]) -> T | None:
         raise
     except MODEL_ERRORS:
         return None
+
+
+def hiding_rows(call: Call, lengths: set[int]) -> list[Key]:
+    """The arguments that are no arrays, and have one inside that is as long as the rows."""
+    found = []
+    for key, argument in call.arguments.items():
+        if not argument.shape and not isinstance(argument.value, np.ndarray):
+            inside = [*jax.tree.leaves(argument.value), *named_values(argument.value).values()]
+            if any(n > 1 and n in lengths for x in inside for n in getattr(x, "shape", ())[:1]):
+                found.append(key)
+    return found
 
 
 def row_keys(call: Call) -> tuple[Key, ...]:

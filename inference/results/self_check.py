@@ -67,7 +67,7 @@ def _total(density: Density, sites: Mapping[str, np.ndarray]) -> tuple[float, fl
 def _differ(read: float, own: float, allowed: float) -> bool:
     """A NaN is a density of zero, as it is to a sampler."""
     if not (read > _UNDERFLOW and own > _UNDERFLOW):
-        return read > _UNDERFLOW or own > _UNDERFLOW if np.isfinite(allowed) else read > _UNDERFLOW
+        return read > _UNDERFLOW or own > _UNDERFLOW
     return read != own and abs(read - own) > allowed
 
 
