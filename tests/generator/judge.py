@@ -29,7 +29,8 @@ STEP = 1e-5  # of a central difference, whose error is then near 1e-9 of the den
 GRADIENT_TOLERANCE = 1e-4
 GRADIENT_EVERY = 16  # of the seeds; compiling a gradient costs as much as several whole models
 SELF_CHECK_EVERY = 4  # of the seeds with sampled sites; `exact` checks itself on every one
-NO_GRADIENT = {"apply at", "transposing broadcast"}  # JAX has no rule, and a wrong reverse rule
+# JAX's own gradient of these is missing, or is not the derivative of their values.
+NO_GRADIENT = {"apply at", "transposing broadcast", "two steps of CG"}
 POINTS = 3  # at which a marginal density is compared
 SELF_CHECK = "NumPyro's own density"  # in the error of the package's check of itself
 _PACKAGE = str(Path(ppl_inference.__file__).parent)
