@@ -28,6 +28,7 @@ from ..reading.fingerprint import watch
 from ..reading.indices import require_valid_indices
 from ..reading.prepare import prepare
 from ..reading.program import evaluate
+from ..reading.scans import ReadOrder
 from ..results.compiled import compile_with_data
 from ..results.posterior import Posterior
 from ..results.replay import Draws, require_room, size_of
@@ -273,8 +274,10 @@ class Sampler:
                 "acceptance_rate": state.accept_prob,
                 "step_size": state.adapt_state.step_size,
             }
-            values = constrain_fn(self._model, (), {}, self._free(frame.points(state.z)))
-            return (state, left - stats["n_steps"]), (state.z, values, stats)
+            order = ReadOrder()
+            with order:
+                values = constrain_fn(self._model, (), {}, self._free(frame.points(state.z)))
+            return (state, left - stats["n_steps"]), (state.z, order.restore(values), stats)
 
         (state, _), output = jax.lax.scan(transition, (state, steps), length=STRIDE)
         return state, output

@@ -21,6 +21,7 @@ from .design import Piece, inputs, row_power, stacked, whiten
 from .families import Rows
 from .interpreter import Interpreter
 from .program import Program
+from .scans import ReadOrder
 from .structure import Reading, improper, zero_sum_groups
 
 
@@ -192,9 +193,10 @@ class Collapsed:
         hidden = {*reading.block, *reading.call.named("deterministic")}
         hidden |= reading.rows.keys() - set(self.sampled)
         zeros = {name: jnp.zeros(reading.call.sites[name].shape) for name in reading.block}
-        with _Hide(hidden, reading.rows.keys() & set(self.sampled)), handlers.trace() as trace:
+        hide, order = _Hide(hidden, reading.rows.keys() & set(self.sampled)), ReadOrder()
+        with hide, handlers.trace() as trace, order:
             handlers.substitute(reading.call.run, zeros)()
-        return {name: trace[name]["value"] for name in self.sampled}
+        return order.restore({name: trace[name]["value"] for name in self.sampled})
 
 
 class _Hide(Messenger):

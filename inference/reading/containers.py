@@ -6,16 +6,17 @@ Each entry gets a key: the parameter's name, and then one step for each containe
 from __future__ import annotations
 
 import dataclasses
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Number
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from ppl_models.frames import is_xarray
 
@@ -131,7 +132,7 @@ def opened(value: Any) -> tuple[Container, dict[Any, Any]] | None:
     # A distribution or a JAX sparse matrix is a pytree whose shape is fixed apart from its leaves.
     if callable(value) or hasattr(kind, "ndim") or isinstance(value, Number | str | None):
         return None
-    if isinstance(value, dict) and (container := _mapping(value)):
+    if isinstance(value, Mapping) and not is_xarray(value) and (container := _mapping(value)):
         return container, dict(value)
     entries: dict[Any, Any]
     recipe = None
@@ -188,11 +189,15 @@ def _level(entries: list[tuple[tuple[Any, ...], Within, Any]]) -> dict[Any, Any]
 def _mapping(value: Mapping[Any, Any]) -> Container | None:
     """The container of a dict, unless it is of a class that has more to it than its entries."""
     kind = type(value)
-    if kind is dict:
+    if kind in (dict, MappingProxyType, NpzFile):  # the last two cannot be made from entries
         return DICT
     if kind is defaultdict:
         return Container(kind, recipe=value.default_factory)  # type: ignore[attr-defined]
     state = getattr(value, "__dict__", None)
+    if issubclass(kind, UserDict):
+        state = vars(value).keys() - {"data"}
+    elif not issubclass(kind, dict):
+        return None
     if kind is not OrderedDict and state and state is not value:
         return None
     try:

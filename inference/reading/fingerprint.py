@@ -49,10 +49,10 @@ class Fingerprint:
     def require_same_density(self, model: Callable[..., Any]) -> None:
         call = replace(self.call, model=model)
         try:
-            if self._changed_site(call, allow_for_rounding=False) is None:
+            if self._plainly_the_same(call):
                 return
             call.sites  # noqa: B018  # this cures arrays that JAX has since cached in float32
-            site = self._changed_site(call, allow_for_rounding=True)
+            site = self._changed_site(Density(call, self.point, self.priors), nudge=True)
         except Exception as error:
             raise ModelChangedError(
                 f"the model has changed since the fit, and now fails on the fitted data. {_REMEDY}"
@@ -62,15 +62,17 @@ class Fingerprint:
                 f"the model has changed since the fit, at site {site!r}. {_REMEDY}"
             )
 
-    def _changed_site(self, call: Call, *, allow_for_rounding: bool) -> str | None:
+    def _plainly_the_same(self, call: Call) -> bool:
         try:
             density = Density(call, self.point, self.priors)
-        except TypeError:
-            if allow_for_rounding:
-                raise
-            return ""  # perhaps from those cached arrays
+        except TypeError:  # perhaps from such arrays; if not, it is raised again
+            return False
+        narrow = (v.aval.dtype == np.float32 for op in density.program.ops for v in op.eqn.invars)
+        return not any(narrow) and self._changed_site(density, nudge=False) is None
+
+    def _changed_site(self, density: Density, *, nudge: bool) -> str | None:
         now = _digests(density(self.point))
-        nudged = _digests(density.nudged(self.point, 0)) if allow_for_rounding else now
+        nudged = _digests(density.nudged(self.point, 0)) if nudge else now
         if odd := now.keys() ^ self.digests.keys():
             return min(odd)
         for name, then in self.digests.items():

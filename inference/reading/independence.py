@@ -64,7 +64,14 @@ class RowTest:
                 "fit. Fit all the rows together, with NaN for the observations that are to be "
                 "predicted."
             )
-        if not self._passes():
+        try:
+            passes = self._passes()
+        except AttributeError as error:
+            raise ValueError(
+                "the model fails on the fit's rows and the new ones together, as when a "
+                "categorical column has other categories than in the fit. Give it the same ones."
+            ) from error
+        if not passes:
             raise ValueError(
                 self._left_behind()
                 or f"what the model says of one row of {self.site!r} depends on the other rows or "

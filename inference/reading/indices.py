@@ -48,6 +48,8 @@ def require_valid_indices(
     keys = [] if takes_arrays(call.model) else [k for k, a in call.arguments.items() if _indexes(a)]
     if not keys and not always:
         return
+    for key in keys:
+        _require_no_nan_lookup(call, key, predicting)
     coded = [key for key in keys if _has_code(call.arguments[key])]
     for key in coded:
         _require_no_other_wrap(call, key, predicting)
@@ -93,8 +95,29 @@ def _indexes(argument: Argument) -> bool:
         return bool(argument.shape) and not hasattr(value, "nnz")
     if value.dtype.kind != "f":
         return value.dtype != bool
-    leading = value[:_LEADING_ROWS]
+    leading = np.nan_to_num(value[:_LEADING_ROWS], posinf=0.5, neginf=0.5)
     return bool((leading == np.rint(leading)).all(0).any())
+
+
+def _require_no_nan_lookup(call: Call, key: Key, predicting: bool) -> None:
+    """A NaN that is cast to an integer becomes some group's number. It is tried as the code −1."""
+    value = call.arguments[key].value
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+        return
+    gaps = np.isnan(value)
+    if gaps.any():
+        coded = call.with_values({key: np.where(gaps, -1.0, value)})
+        zeros = call.with_values({key: np.where(gaps, 0.0, value)})
+        wrapped = [attempt(partial(_harmful_wraps, c, predicting)) for c in (coded, zeros)]
+        if (wrapped[0] or 0) > (wrapped[1] or 0):
+            raise IndexError(
+                f"{label(key)} has NaN at row {np.argwhere(gaps)[0, 0]}, and the model looks up a "
+                "group by it. Drop those rows, or give them a group of their own."
+            )
+
+
+def _harmful_wraps(call: Call, predicting: bool) -> int:
+    return sum(fault.entries for fault in _faults(call, predicting) if fault.wraps)
 
 
 def _has_code(argument: Argument) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import jax
@@ -76,7 +77,10 @@ class MaskMissing(Messenger):
             if msg["scale"] is not None:
                 unused = jnp.broadcast_to(unused, fn.shape()[: len(fn.shape()) - base.event_dim])
                 joined = tuple(range(base.event_dim - fn.event_dim, 0))
-                msg["scale"] = jnp.where(unused.any(joined), 1.0, msg["scale"])
+                unused = unused.any(joined)
+                # A scale that is larger than the site counts each entry several times.
+                shape = np.broadcast_shapes(unused.shape, jnp.shape(msg["scale"]))
+                msg["scale"] = jnp.where(unused, unused.size / max(prod(shape), 1), msg["scale"])
 
     def postprocess_message(self, msg: dict[str, Any]) -> None:
         """The handlers outside have seen a filler for each NaN. The model gets the NaN back."""

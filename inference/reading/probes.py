@@ -129,13 +129,14 @@ def signature(
                 shape = np.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape())
                 density = base.log_prob(base.support.feasible_like(jnp.zeros(shape)))
                 weight = 1.0 if site["scale"] is None else site["scale"]
+                batch = shape[: len(shape) - site["fn"].event_dim]
+                if not (batch or jnp.ndim(weight)):
+                    batch = shape[: len(shape) - base.event_dim]
                 found[name] = {
                     "value": jnp.broadcast_to(site["value"], shape),
                     "density": jnp.broadcast_to(density, shape[: len(shape) - base.event_dim]),
                     "weight": jnp.broadcast_to(
-                        weight,
-                        shape[: len(shape) - site["fn"].event_dim]
-                        or shape[: len(shape) - base.event_dim],
+                        weight, np.broadcast_shapes(batch, jnp.shape(weight))
                     ),
                 }
         return found

@@ -194,3 +194,15 @@ def test_an_array_that_jax_has_since_cached_in_float32_is_no_change():
     users_own = jax.jit(lambda w: w * basis)
     assert users_own(1.0).dtype == np.float32
     assert post.loo().elpd == pytest.approx(wanted, rel=1e-12)
+
+
+def test_a_result_runs_after_stock_numpyro_has_used_whole_numbers_that_it_closes_over():
+    whole = np.array([1.0, 2, 0, 1])
+
+    def closed_over(y=None):
+        sample("y", dist.Normal(sample("w", dist.Normal()) * whole, 1), obs=y)
+
+    post = exact(closed_over, whole)
+    users_own = jax.jit(lambda w: w * whole)
+    assert users_own(1.0).dtype == np.float32
+    assert post.predict().sample(2000)["y"].mean(0) == pytest.approx(whole * 6 / 7, abs=0.15)

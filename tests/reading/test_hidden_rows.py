@@ -1,5 +1,8 @@
 """Rows and codes that reach the model by less usual ways get the same checks."""
 
+from collections import UserDict
+from types import MappingProxyType
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -54,6 +57,38 @@ def test_a_missing_row_with_no_group_gets_no_prediction():
     post = exact(grouped, np.append(GROUP, -1), np.append(T, np.nan))
     with pytest.raises(IndexError, match="pandas' code"):
         post.predict()
+
+
+def test_a_nan_that_is_cast_to_an_index_is_no_group():
+    def cast(group, y=None):
+        grouped(jnp.asarray(group).astype(int), y)
+
+    post = exact(cast, np.append(GROUP, np.nan), np.append(T, np.nan))
+    np.testing.assert_allclose(post.mean["u"], exact(grouped, GROUP, T).mean["u"])
+    with pytest.raises(IndexError, match="group has NaN at row 1"):
+        post.predict([0.0, np.nan])
+    with pytest.raises(IndexError, match="group has NaN at row 12"):
+        exact(cast, np.append(GROUP, np.nan), np.append(T, 1.0))
+
+
+@pytest.mark.parametrize("kind", [UserDict, MappingProxyType])
+def test_any_plain_mapping_is_taken_apart(kind):
+    def model(data):
+        grouped(data["group"], data["y"])
+
+    found = exact(model, kind({"group": GROUP, "y": T})).mean["u"]
+    np.testing.assert_allclose(found, exact(grouped, GROUP, T).mean["u"])
+    with pytest.raises(IndexError, match=r"data\['group'\] has -1"):
+        exact(model, kind({"group": GROUP - 1, "y": T}))
+
+
+def test_other_categories_than_the_fits_are_named():
+    def coded(table, y=None):
+        grouped(table["c"].cat.codes.values, y)
+
+    post = exact(coded, pd.DataFrame({"c": pd.Categorical(list("abc") * 4)}), T)
+    with pytest.raises(ValueError, match="other categories"):
+        post.predict(pd.DataFrame({"c": pd.Categorical(["c", "b"])}))
 
 
 def test_nuts_checks_indices_that_the_model_closes_over():

@@ -17,7 +17,7 @@ rng = np.random.default_rng(0)
 Y, SEEN = rng.normal(1, 2, 12), np.arange(12) % 3 > 0
 
 
-@pytest.mark.parametrize("scale", [0.5, np.linspace(0.2, 3, 12)])
+@pytest.mark.parametrize("scale", [0.5, np.linspace(0.2, 3, 12), np.array([[0.5], [2.0]])])
 def test_the_unused_entries_of_obs_mask_leave_a_scaled_posterior_alone(scale):
     def model(mask):
         sd = sample("v", dist.InverseGamma(3.0, 3.0)) ** 0.5
