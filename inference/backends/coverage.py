@@ -11,7 +11,7 @@ import numpy as np
 
 from .modes import Density, Mode, distances
 from .search import Effort, Prior, shares
-from .sweeps import grid, resolve, sweep
+from .sweeps import grid, resolve, sweep, widen
 
 _UNSEEN = 0.01  # the share of the mass that the chains together may have left out
 _UNSEEN_BY_ONE = 0.2  # likewise for one chain, which may pass small modes by chance
@@ -40,9 +40,12 @@ def passes_a_peak(
     count = int(np.clip(effort.limit // (4 * k), _FEWEST, effort.glance))
     spread = prior(rng, count)
     grids = {j: grid(spread[:, j], through[j], sd[j], count, rng) for j in range(k)}
-    lines = [line for line in sweep(density, through, grids) if len(line.peaks()) > 1]
+    lines = sweep(density, through, grids)
+    if effort.intricate and effort.extra(k) >= _FEWEST:
+        lines = [widen(density, x, spread[:, x.axis], effort.extra(k), rng) for x in lines]
+    lines = [line for line in lines if len(line.peaks()) > 1]
     for coarse in lines:
-        line, _ = resolve(density, coarse, effort.limit // len(lines), rng)
+        line, _ = resolve(density, coarse, effort.limit // len(lines), rng, spread[:, coarse.axis])
         masses, seen = line.masses(), np.sort(points[:, line.axis])
         before, _, after = line.peaks().T
         unseen = np.diff(np.searchsorted(seen, line.places[[before, after]]), axis=0)[0] == 0

@@ -13,6 +13,7 @@ _STEPS = np.array([1 / 256, 1 / 16, 1 / 3, 1.0, 3.0, 12.0])  # tried along each 
 _GAIN = 0.01  # in log density: a smaller rise is within a seventh of an sd of the top
 _PATIENCE = 6  # steps without such a rise, in which the differences' widths can grow 700-fold
 _SAME = 1.5  # sds within which a point belongs to a mode; nearer modes would have merged
+_ABOVE = 1.0  # in log density over a mode's top, which marks a narrower peak that stands on it
 _CLIFF = 4.0  # a fall within one sd, where a normal density falls by 0.5, that rules it out
 _REACHES = 2.0 ** np.arange(-12, 14, 0.5)  # in widths, at which the end of a plateau is looked for
 
@@ -21,6 +22,10 @@ class Mode(NamedTuple):
     point: np.ndarray
     root: np.ndarray  # the lower factor of the covariance of a normal approximation
     log_mass: float  # of that approximation, up to a constant that all modes share
+
+    @property
+    def height(self) -> float:
+        return self.log_mass - float(np.log(np.diag(self.root)).sum())
 
     @property
     def spread(self) -> np.ndarray:
@@ -36,9 +41,12 @@ def distances(points: np.ndarray, modes: Sequence[Mode]) -> np.ndarray:
     return found
 
 
-def is_new(points: np.ndarray, modes: Sequence[Mode]) -> np.ndarray:
-    """Which points belong to none of the modes."""
-    return distances(points, modes).min(0, initial=np.inf) >= _SAME
+def is_new(
+    points: np.ndarray, modes: Sequence[Mode], heights: np.ndarray | float = -np.inf
+) -> np.ndarray:
+    """Which points belong to none of the modes, by lying far from each or well above it."""
+    tops = np.array([mode.height for mode in modes])[:, None]
+    return np.asarray(((distances(points, modes) >= _SAME) | (heights > tops + _ABOVE)).all(0))
 
 
 def climb(
@@ -48,6 +56,8 @@ def climb(
     found: list[Mode] = []
     idle = np.zeros(len(points), int)
     going = is_new(points, known)
+    if not going.all():
+        going[~going] = is_new(points[~going], known, density(points[~going]))
     for _ in range(100):
         points, widths, idle = points[going], widths[going], idle[going]
         if not len(points):
@@ -63,7 +73,7 @@ def climb(
         wanted = 0.1 / np.sqrt(np.maximum(np.abs(bend), 1e-12))  # a tenth of an sd
         fitting = usable & ((wanted > 0.3) & (wanted < 30)).all(1) & (values[:, 0] > 0)
         ended = np.isfinite(here) & (idle >= np.where(fitting, 1, _PATIENCE))
-        going = np.isfinite(here) & is_new(points, [*known, *found])
+        going = np.isfinite(here) & is_new(points, [*known, *found], height)
         tops = np.flatnonzero(ended & going)
         roots = [
             widths[n, :, None] * np.linalg.cholesky(axes[n] / values[n] @ axes[n].T)
@@ -72,9 +82,9 @@ def climb(
             for n in tops
         ]
         for mode in _described(density, points[tops], height[tops], widths[tops], roots):
-            if is_new(mode.point[None], found)[0]:
+            if is_new(mode.point[None], found, mode.height)[0]:
                 found.append(mode)
-                going &= is_new(points, [mode])
+                going &= is_new(points, [mode], height)
         going &= ~ended
         # Far from a mode the curvature is huge, and a width that followed it would crawl.
         far = (height > here + 10)[:, None]

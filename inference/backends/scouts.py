@@ -19,7 +19,7 @@ from ..reading.call import Call, float64
 from ..results.compiled import compile_with_data
 from .nuts import STRIDE, Frame, Sampler
 from .priors import PriorPoints
-from .sweeps import grid, resolve, sweep
+from .sweeps import grid, resolve, sweep, widen
 
 _SCOUTS = 4  # of each kind; eight that fall either way miss one of two equal modes once in 256
 _REAL = 0.01  # the least mass of a mode, beside the result's, that the result must not lack
@@ -135,10 +135,12 @@ def _other_peaks(
     sizes = [prod(shape) for shape in sampler.shapes.values()]
     axes = np.argsort(np.repeat(sizes, sizes), kind="stable")[:_SWEPT]
     grids = {j: grid(prior[:, j], through[j], sd[j], _PLACES, rng) for j in axes}
-    lines = [line for line in sweep(density, through, grids) if len(line.peaks()) > 1]
+    lines = sweep(density, through, grids)
+    lines = [widen(density, line, prior[:, line.axis], _PLACES, rng) for line in lines]
+    lines = [line for line in lines if len(line.peaks()) > 1]
     found = []
     for coarse in lines:
-        line, _ = resolve(density, coarse, _FINER // len(lines), rng)
+        line, _ = resolve(density, coarse, _FINER // len(lines), rng, prior[:, coarse.axis])
         for before, peak, after in line.peaks():
             if not line.places[before] <= through[line.axis] <= line.places[after]:
                 found.append((line.heights[peak], line.points(line.places[[peak]])[0]))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from .modes import Density, Mode, climb, distances, is_new
-from .sweeps import Line, ascend, grid, resolve, sweep
+from .sweeps import Line, ascend, bulk, grid, quantiles, resolve, sweep, widen
 
 MAX_MODES = 256  # that a proposal covers; its cost grows with their number
 _NEGLIGIBLE = 10.0  # in log mass below the largest mode: under one draw in 20,000
@@ -26,7 +26,9 @@ _ALWAYS = 6  # peaks of a line that are climbed however low, since the other coo
 _SHOULDER = 20.0  # sds from a mode, beyond which its own component proposes next to nothing
 _RIDGES = 4  # lines that get a cover of their own, where several axes are broad
 _WIDTH = 0.05  # of the first finite differences at a point of which nothing is known
-_BULK = (0.16, 0.5, 0.84)  # the quantiles of a normal's mean and of one sd either way
+_EXTRAS = 16  # the limit over this may go to one kind of extra places, on all axes together
+_UNMOVED = 0.7  # of the prior's sd: so wide a mode may be the prior's own, on a flat likelihood
+_DENSE = 8192  # places on such a line, which show a range of data a thousandth of the prior's sd
 
 Prior = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -34,6 +36,11 @@ Prior = Callable[[np.random.Generator, int], np.ndarray]
 class Effort(NamedTuple):
     glance: int  # places on each line of the first look
     limit: int  # evaluations in all
+    intricate: bool  # whether a narrow mode may hide anywhere, with no sign of it elsewhere
+
+    def extra(self, k: int, most: int = _FINE) -> int:
+        """The further places of one kind that each of k lines can afford."""
+        return min(self.limit // (_EXTRAS * k), most)
 
     @staticmethod
     def at_cost(width: int, intricate: bool) -> Effort:
@@ -43,7 +50,7 @@ class Effort(NamedTuple):
         seconds. Scales alone seldom make narrow modes, so a glance at them can be coarse.
         """
         glance = _FINE if intricate else int(np.clip(50_000 // width, 16, 64))
-        return Effort(glance, int(np.clip(500_000_000 // width, 20_000, 500_000)))
+        return Effort(glance, int(np.clip(500_000_000 // width, 20_000, 500_000)), intricate)
 
 
 class Landscape(NamedTuple):
@@ -78,12 +85,14 @@ class _Search:
     def __init__(
         self, density: Density, prior: np.ndarray, effort: Effort, rng: np.random.Generator
     ) -> None:
-        self._density, self._prior, self._glance, self._rng = density, prior, effort.glance, rng
+        self._density, self._prior, self._effort, self._rng = density, prior, effort, rng
+        self._centre, self._sd = bulk(prior)
         self.left = effort.limit
         self.modes: list[Mode] = []  # in the order of their discovery
         self.resolved = True  # whether every line's ripples were
         self._mirrored = 0  # how many of the modes
         self._swept: list[list[np.ndarray]] = [[] for _ in prior.T]  # points, for each axis
+        self._seen: list[Line] = []  # the first look's lines, if they are fine and wide
         self._ridges: list[Mode] = []  # covers for the lines that have mass far from their mode
         self._broad = np.zeros(prior.shape[1], bool)  # axes with ripples or a shoulder
 
@@ -93,18 +102,20 @@ class _Search:
 
     def first_look(self, near_zero: np.ndarray) -> bool:
         """Whether there is any sign of more than one mode."""
-        points = np.vstack([near_zero, self._prior[: self._glance]])
+        points = np.vstack([near_zero, self._prior[: self._effort.glance]])
         heights = self.density(points)
         order = np.argsort(-heights)[: np.isfinite(heights).sum()]
         ranks = np.unique(np.array([0, 2, 5]) * len(order) // 8)[: len(order)]
         # Where prior and data conflict, each parameter that can give way makes a mode of its own.
-        low, centre, high = np.quantile(self._prior, _BULK, axis=0)
-        alone, reached = ascend(self.density, centre, (high - low) / 2)
+        alone, reached = ascend(self.density, self._centre, self._sd)
         self._climb(np.vstack([points[order[ranks]], alone[np.argsort(-reached)[: _STARTS // 2]]]))
         if not self.modes:
             return bool(len(order))
         best = self._real()[0]
-        for line in self._lines(best, range(len(best.point)), self._glance):
+        lines = self._lines(best, range(len(best.point)), self._effort.glance)
+        if self._effort.intricate:
+            lines = self._seen = [self._widened(line, best) for line in lines]
+        for line in lines:
             self._note(line, best)
         self.mirror()
         return len(self.modes) > 1 or bool(self._broad.any())
@@ -114,8 +125,9 @@ class _Search:
         done = 0
         for mode in self._real():
             axes = [axis for axis in range(len(mode.point)) if not self._was_swept(mode, axis)]
-            for coarse in self._lines(mode, axes, _FINE):
-                line, resolved = resolve(self.density, coarse, self.left // 3, self._rng)
+            for wide in self._wide_lines(mode, axes):
+                prior = self._prior[:, wide.axis]
+                line, resolved = resolve(self.density, wide, self.left // 3, self._rng, prior)
                 self.resolved &= resolved
                 self._swept[line.axis].append(mode.point)
                 if (share := self._note(line, mode)) > _TRIFLE:
@@ -163,9 +175,8 @@ class _Search:
 
     def _cover(self, mode: Mode, axes: np.ndarray) -> Mode:
         """As wide as the prior along some axes, and twice as wide as the mode along the others."""
-        low, centre, high = np.quantile(self._prior, _BULK, axis=0)
-        sd = np.where(axes, (high - low) / 2, 0) + 2 * np.linalg.norm(mode.root, axis=1)
-        return Mode(np.where(axes, centre, mode.point), np.diag(sd), -np.inf)
+        sd = np.where(axes, self._sd, 0) + 2 * np.linalg.norm(mode.root, axis=1)
+        return Mode(np.where(axes, self._centre, mode.point), np.diag(sd), -np.inf)
 
     def _real(self) -> list[Mode]:
         """The modes of real mass, the largest first."""
@@ -182,6 +193,21 @@ class _Search:
             j: grid(self._prior[:, j], mode.point[j], spread[j], count, self._rng) for j in axes
         }
         return sweep(self.density, mode.point, grids)
+
+    def _wide_lines(self, mode: Mode, axes: Sequence[int]) -> list[Line]:
+        """The first look's own if it took such lines, since new places could miss what it saw."""
+        if self._seen and np.array_equal(self._seen[0].through, mode.point):
+            return [self._seen[axis] for axis in axes]
+        return [self._widened(line, mode) for line in self._lines(mode, axes, _FINE)]
+
+    def _widened(self, line: Line, mode: Mode) -> Line:
+        """With the prior's tails, and with a dense grid if the data have not yet shown on it."""
+        prior, k = self._prior[:, line.axis], len(mode.point)
+        line = widen(self.density, line, prior, self._effort.extra(k), self._rng)
+        if self._effort.intricate and mode.spread[line.axis] > _UNMOVED * self._sd[line.axis]:
+            places = quantiles(prior, self._effort.extra(k, _DENSE), self._rng)
+            line = line.joined(places, self.density(line.points(places)))
+        return line
 
     def _was_swept(self, mode: Mode, axis: int) -> bool:
         """Whether an earlier line along this axis passes through the mode's bulk."""
