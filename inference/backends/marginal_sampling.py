@@ -33,8 +33,8 @@ _MOST_THINNING = 16  # proposals for each draw, where NUTS could not take over
 _UNFINISHED = "the search for modes did not finish"
 _UNWEIGHED = "the chains do not cover the modes in proportion"
 _WARNINGS = {
-    _UNFINISHED: "The search for modes was still finding new ones when it ended, so the posterior "
-    "may lack some, and no evidence is given.",
+    _UNFINISHED: "The search for modes was still finding new ones, or ripples too fine to resolve, "
+    "when it ended, so the posterior may lack some, and no evidence is given.",
     _UNWEIGHED: "The posterior has several modes, and NUTS does not move between them, so the "
     "draws may lack some or give them the wrong weights.",
 }

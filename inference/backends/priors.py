@@ -38,7 +38,8 @@ class PriorPoints:
 
     def __init__(self, call: Call, names: Sequence[str]) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {}  # unconstrained, in the order of `names`
-        self._flat: set[str] = set()  # sites on the reals whose prior has no range
+        self._real: set[str] = set()  # sites on the reals
+        self._flat: set[str] = set()  # those whose prior has no range
         shapes = {name: call.sites[name].shape for name in names}
         # Few priors read the other latent sites, so one number does for all the entries of each.
         others = [n for n in call.named("latent") if n not in shapes and not call.sites[n].discrete]
@@ -58,8 +59,7 @@ class PriorPoints:
                 if found is not None or name in others:
                     return jnp.broadcast_to(0.0 if found is None else found, shape)
                 vague.add(name)
-                support = unwrap(fn)[0].support
-                if getattr(support, "base_constraint", support) is constraints.real:
+                if _is_real(fn):
                     self._flat.add(name)
                 transform = biject_to(fn.support)
                 return transform(_VAGUE * take(normal, name, transform.inverse_shape(shape)))
@@ -70,6 +70,8 @@ class PriorPoints:
             for name in names:
                 transform = biject_to(sites[name]["fn"].support)
                 self.shapes[name] = transform.inverse_shape(shapes[name])
+                if _is_real(sites[name]["fn"]):
+                    self._real.add(name)
                 if name in vague:
                     parts.append(_VAGUE * take(normal, name, (prod(self.shapes[name]),)))
                 else:
@@ -88,10 +90,23 @@ class PriorPoints:
 
     def far(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """The same, but with flat priors on the reals spread over magnitudes up to about 1,000."""
-        points, sizes = self(rng, n), [prod(shape) for shape in self.shapes.values()]
-        flat = np.repeat([name in self._flat for name in self.shapes], sizes)
+        points, flat = self(rng, n), self._among(self._flat)
         points[:, flat] = np.sinh(points[:, flat])
         return points
+
+    @property
+    def unbounded(self) -> np.ndarray:
+        """Which coordinates belong to sites on the reals, and so are not scales or shares."""
+        return self._among(self._real)
+
+    def _among(self, names: set[str]) -> np.ndarray:
+        sizes = [prod(shape) for shape in self.shapes.values()]
+        return np.repeat([name in names for name in self.shapes], sizes)
+
+
+def _is_real(fn: Any) -> bool:
+    support = unwrap(fn)[0].support
+    return getattr(support, "base_constraint", support) is constraints.real
 
 
 def _spread(fn: Any, normal: Any, uniform: Any) -> Any | None:

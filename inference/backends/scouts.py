@@ -7,19 +7,20 @@ estimated from its log densities and its spread, is real.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ..reading.call import Call, float64
 from ..results.compiled import compile_with_data
+from .modes import Density
 from .nuts import STRIDE, Frame, Sampler
 from .priors import PriorPoints
-from .sweeps import grid, resolve, sweep, widen
+from .sweeps import UNMOVED, bulk, grid, resolve, sweep, widen
 
 _SCOUTS = 4  # of each kind; eight that fall either way miss one of two equal modes once in 256
 _REAL = 0.01  # the least mass of a mode, beside the result's, that the result must not lack
@@ -29,7 +30,8 @@ _SETTLED = 12  # strides after the warm-up, from which a mode's mass is estimate
 _SETTLING_STEPS = 30_000  # for the warm-up and those, about what the main chains take in all
 _SWEPT = 16  # coordinates, from the smallest sites, which are the likeliest to be nonlinear
 _PLACES = 256  # on each line at first
-_FINER = 20_000  # places that may be added to resolve ripples, on all lines together
+_FINER = 40_000  # places that may be added on all lines together, which resolve 3,000 ripples
+_RIPPLED = 4  # peaks on a line, which are more than a symmetry would make
 _BATCH = 64
 
 
@@ -111,40 +113,98 @@ def _starts(
     prior, both = PriorPoints(call, list(sampler.shapes)), [sampler.frame.plain(), sampler.frame]
     for start in [*rng.uniform(-2, 2, (_SCOUTS, sampler.size)), *prior(rng, _SCOUTS)]:
         yield start, both
-    for start in _other_peaks(sampler, call, prior.far(rng, _PLACES), rng) if sweeps else ():
+    for start in _other_peaks(sampler, call, prior, rng) if sweeps else ():
         yield start, [sampler.frame]
 
 
 def _other_peaks(
-    sampler: Sampler, call: Call, prior: np.ndarray, rng: np.random.Generator
+    sampler: Sampler, call: Call, prior: PriorPoints, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """The highest other peaks of the model's own density, on lines through a draw of the result."""
     assert sampler.near is not None
-    with float64(call):
-        batch = compile_with_data(
-            lambda x: jax.lax.map(sampler.log_density, x), np.zeros((_BATCH, sampler.size))
-        )
+    spread, batch = prior.far(rng, _PLACES), _batched(sampler.log_density, call, sampler.size)
 
     def density(points: np.ndarray) -> np.ndarray:
-        index = np.resize(np.arange(len(points)), (-(-len(points) // _BATCH), _BATCH))
-        logs = np.concatenate([batch(points[part]) for part in index])[: len(points)]
+        logs = batch(points)
         return np.where(np.isfinite(logs), logs, -np.inf)
 
     near = sampler.near[np.isfinite(sampler.near).all(1)]
     through, sd = rng.choice(near), near.std(0) + 1e-9
     sizes = [prod(shape) for shape in sampler.shapes.values()]
     axes = np.argsort(np.repeat(sizes, sizes), kind="stable")[:_SWEPT]
-    grids = {j: grid(prior[:, j], through[j], sd[j], _PLACES, rng) for j in axes}
-    lines = sweep(density, through, grids)
-    lines = [widen(density, line, prior[:, line.axis], _PLACES, rng) for line in lines]
-    lines = [line for line in lines if len(line.peaks()) > 1]
-    found = []
-    for coarse in lines:
-        line, _ = resolve(density, coarse, _FINER // len(lines), rng, prior[:, coarse.axis])
-        for before, peak, after in line.peaks():
-            if not line.places[before] <= through[line.axis] <= line.places[after]:
-                found.append((line.heights[peak], line.points(line.places[[peak]])[0]))
+    grids = {j: grid(spread[:, j], through[j], sd[j], _PLACES, rng) for j in axes}
+    # Only on a sign of trouble, since extreme values can make a solver in the model crawl.
+    unmoved = prior.unbounded & (np.repeat(sizes, sizes) == 1) & (sd > UNMOVED * bulk(spread)[1])
+    lines = [
+        widen(density, line, spread[:, line.axis], _PLACES, rng)
+        if unmoved[line.axis] or len(line.peaks()) > 1
+        else line
+        for line in sweep(density, through, grids)
+    ]
+    lines = sorted((x for x in lines if len(x.peaks()) > 1), key=lambda x: len(x.peaks()))
+    rippled, free = [x.axis for x in lines if len(x.peaks()) >= _RIPPLED], prior.unbounded
+    free[rippled] = False
+    refit = None
+    if rippled and free.any():
+        gradient = _batched(jax.grad(sampler.log_density), call, sampler.size)
+        refit = _Refit(density, gradient, free, Frame.whitening(near[:, free]).factor)
+
+    found, left = [], _FINER
+    for done, coarse in enumerate(lines):
+        own = refit if coarse.axis in rippled else None
+        along = density if own is None else own.density
+        (start,) = sweep(along, through, {coarse.axis: coarse.places})
+        line, _ = resolve(along, start, left // (len(lines) - done), rng, spread[:, coarse.axis])
+        left -= len(line.places) - len(coarse.places)
+        before, peaks, after = line.peaks().T
+        here = through[line.axis]
+        peaks = peaks[(here < line.places[before]) | (here > line.places[after])]
+        peaks = peaks[np.argsort(-line.heights[peaks])[:_SCOUTS]]
+        points = line.points(line.places[peaks])
+        if own is not None and len(peaks):
+            points = own.moved(points)[0]
+        found += zip(line.heights[peaks], points, strict=True)
     return [point for _, point in sorted(found, key=lambda pair: -pair[0])[:_SCOUTS]]
+
+
+class _Refit(NamedTuple):
+    """A density in which some coordinates follow the others, by one step of Newton's method.
+
+    The amplitudes that suit one period do not suit another, whose peak would not show with them.
+    """
+
+    held: Density
+    gradient: Callable[[np.ndarray], np.ndarray]
+    free: np.ndarray  # which coordinates follow
+    factor: np.ndarray  # a root of their covariance, or the diagonal of one
+
+    def density(self, points: np.ndarray) -> np.ndarray:
+        return self.moved(points)[1]
+
+    def moved(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points after the step, wherever that leads uphill, and their log densities."""
+        slope, step, root = self.gradient(points)[:, self.free], np.zeros_like(points), self.factor
+        with np.errstate(all="ignore"):
+            step[:, self.free] = slope * root**2 if root.ndim == 1 else slope @ root @ root.T
+            here, rise = self.held(points), (slope * step[:, self.free]).sum(1)
+            length = rise / (2 * (here + rise - self.held(points + step)))  # to a parabola's top
+            moved = points + np.where(length > 0, length, 0)[:, None] * step
+        heights = self.held(moved)
+        return np.where((heights > here)[:, None], moved, points), np.maximum(heights, here)
+
+
+def _batched(
+    function: Callable[[Any], Any], call: Call, size: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A JAX function of one point, compiled once for any number of them."""
+    with float64(call):
+        batch = compile_with_data(lambda x: jax.lax.map(function, x), np.zeros((_BATCH, size)))
+
+    def many(points: np.ndarray) -> np.ndarray:
+        index = np.resize(np.arange(len(points)), (-(-len(points) // _BATCH), _BATCH))
+        return np.concatenate([batch(points[part]) for part in index])[: len(points)]
+
+    return many
 
 
 def _follow(

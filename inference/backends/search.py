@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from .modes import Density, Mode, climb, distances, is_new
-from .sweeps import Line, ascend, bulk, grid, quantiles, resolve, sweep, widen
+from .sweeps import UNMOVED, Line, ascend, bulk, grid, quantiles, resolve, sweep, widen
 
 MAX_MODES = 256  # that a proposal covers; its cost grows with their number
 _NEGLIGIBLE = 10.0  # in log mass below the largest mode: under one draw in 20,000
@@ -27,8 +27,7 @@ _SHOULDER = 20.0  # sds from a mode, beyond which its own component proposes nex
 _RIDGES = 4  # lines that get a cover of their own, where several axes are broad
 _WIDTH = 0.05  # of the first finite differences at a point of which nothing is known
 _EXTRAS = 16  # the limit over this may go to one kind of extra places, on all axes together
-_UNMOVED = 0.7  # of the prior's sd: so wide a mode may be the prior's own, on a flat likelihood
-_DENSE = 8192  # places on such a line, which show a range of data a thousandth of the prior's sd
+_DENSE = 8192  # places where the likelihood looks flat, 3,000 to an sd at the prior's centre
 
 Prior = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -204,7 +203,7 @@ class _Search:
         """With the prior's tails, and with a dense grid if the data have not yet shown on it."""
         prior, k = self._prior[:, line.axis], len(mode.point)
         line = widen(self.density, line, prior, self._effort.extra(k), self._rng)
-        if self._effort.intricate and mode.spread[line.axis] > _UNMOVED * self._sd[line.axis]:
+        if self._effort.intricate and mode.spread[line.axis] > UNMOVED * self._sd[line.axis]:
             places = quantiles(prior, self._effort.extra(k, _DENSE), self._rng)
             line = line.joined(places, self.density(line.points(places)))
         return line

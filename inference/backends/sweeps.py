@@ -12,6 +12,7 @@ import numpy as np
 
 from .modes import Density
 
+UNMOVED = 0.7  # of the prior's sd: so wide a mode may be the prior's own, on a flat likelihood
 _RIPPLE = 0.1  # the least rise and fall of the log density that counts as a peak
 _ROUNDING = 1e-6  # of the depth below the highest point, where rounding makes ripples of its own
 _RESOLVED = 8  # intervals from valley to valley, which put a point within a sixth of the top

@@ -41,6 +41,43 @@ def test_a_narrow_main_mode_beats_a_wide_lesser_one():
     assert post.mean["theta"] == pytest.approx(5, abs=0.01)
 
 
+def uneven_wave(period, span):
+    """Two harmonics at 60 uneven times, so that twice the period is a lesser mode."""
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, span, 60)
+
+    def columns(xp, theta):
+        angle = 2 * np.pi * t[:, None] * np.array([1, 2]) / theta[..., None, :]
+        return xp.concatenate([xp.sin(angle), xp.cos(angle)], -1)
+
+    return columns, columns(np, np.array([period])) @ [1, 0, 0, 0.6] + rng.normal(0, 0.3, 60)
+
+
+def test_a_period_at_the_short_end_of_a_uniform_prior_is_found():
+    edges = np.linspace(1.149, 1.151, 401)
+    assert_right(modes.regression(*uneven_wave(1.15, 600), *modes.uniform(1, 500), edges))
+
+
+def test_ripples_that_cannot_be_resolved_give_a_warning_however_little_prior_they_hold(monkeypatch):
+    monkeypatch.setattr(search.Effort, "at_cost", lambda *_: search.Effort(256, 20_000, True))
+    edges = np.linspace(1, 2, 3)
+    problem = modes.regression(*uneven_wave(1.15, 3000), *modes.uniform(1, 2000), edges)
+    with pytest.warns(UserWarning, match="ripples too fine"):
+        assert fit(problem.model, draws=200).log_evidence is None
+
+
+@pytest.mark.parametrize(
+    ("centre", "sd"), [(-20, 9), (0, 2e4)], ids=["seven prior sds out", "on a wide plateau"]
+)
+def test_a_narrow_peak_is_found_where_the_prior_has_little_mass(centre, sd):
+    def pulse(xp, theta):
+        return xp.exp(-2 * (T[:, None] / 2 - theta[..., None, :]) ** 2)
+
+    y = 6 * pulse(np, np.array([43.0]))[:, 0] + np.random.default_rng(0).normal(0, 0.5, len(T))
+    prior = dist.Normal(centre, sd), stats.norm(centre, sd).cdf
+    assert_right(modes.regression(pulse, y, *prior, np.linspace(42, 44, 401)))
+
+
 def test_every_combination_of_four_signs_is_found():
     assert "16 modes" in assert_right(modes.signs(np.random.default_rng(0), 4)).method
 
