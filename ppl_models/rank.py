@@ -48,6 +48,8 @@ def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.nda
     redundant, hidden = norms == 0, np.zeros(len(norms))
     if not len(used):
         return redundant, hidden
+    if len(used) == len(norms) and _is_plainly_regular(matrix, norms):
+        return redundant, hidden
     if sparse.issparse(matrix):
         unit = sparse.csr_array(matrix[:, used] @ sparse.diags_array(1 / norms[used]))
     else:
@@ -58,11 +60,24 @@ def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.nda
         found = _doubling(_gram_pivots(unit, used[0] == lead), _GRAM_RIDGE)
     if found is None or (found[0].any() and work < _AFFORDABLE_QR):
         upper = _triangle(unit)
-        if lapack.dtrcon(upper)[0] > 1e3 * _QR_RIDGE:  # far from any dependence
+        if _is_plainly_regular(upper, 1.0):
             return redundant, hidden
         found = _doubling(partial(_qr_pivots, upper), _QR_RIDGE)
     redundant[used], hidden[used] = found[0], found[1] * norms[used]
     return redundant, hidden
+
+
+def _is_plainly_regular(matrix: Any, norms: Any) -> bool:
+    """Whether the matrix is a triangle, as compressed rows are, and far from any dependence."""
+    size = matrix.shape[1]
+    if sparse.issparse(matrix) or not size <= len(matrix) <= size + 1 or np.tril(matrix, -1).any():
+        return False
+    return lapack.dtrcon(matrix[:size] / norms)[0] > 1e3 * _QR_RIDGE
+
+
+def _block(size: int) -> int:
+    """LAPACK's block size. On a small matrix a larger one only wakes BLAS's threads."""
+    return min(size, 8 if size < 200 else 32)
 
 
 def _doubling(pivots: Callable[[float], np.ndarray], ridge: float) -> tuple[np.ndarray, np.ndarray]:
@@ -78,13 +93,13 @@ def _triangle(matrix: Any) -> np.ndarray:
     for start in range(0, matrix.shape[0], step):
         rows = matrix[start : start + step]
         rows = rows.toarray() if sparse.issparse(rows) else rows
-        upper = lapack.dtpqrt(0, min(size, 32), upper, rows, overwrite_a=True)[0]
+        upper = lapack.dtpqrt(0, _block(size), upper, rows, overwrite_a=True)[0]
     return upper
 
 
 def _qr_pivots(upper: np.ndarray, ridge: float) -> np.ndarray:
     size = len(upper)
-    return np.abs(np.diag(lapack.dtpqrt(size, min(size, 32), ridge * np.eye(size), upper)[0]))
+    return np.abs(np.diag(lapack.dtpqrt(size, _block(size), ridge * np.eye(size), upper)[0]))
 
 
 def _gram_pivots(unit: sparse.csr_array, has_intercept: bool) -> Callable[[float], np.ndarray]:

@@ -55,9 +55,11 @@ def start(reading: Reading, batches: Batches) -> Conjugate:
         empirical, reading = None, reading.with_priors(call.empirical_priors)
         prior, noise = read_priors(reading, prior_sites, outputs or 1)
     fixed = (shapes, zero_sum_groups(reading), noise, finite(prior, call))
-    return Conjugate(
-        call, *fixed, data, data_sites, empirical, bool(call.empirical_rules) and not empirical
-    )
+    closed = bool(call.empirical_rules) and not empirical
+    solution = Conjugate(call, *fixed, data, data_sites, empirical, closed)
+    if empirical:
+        vars(solution)["empirical_priors"] = parameters  # so that they are not computed again
+    return solution
 
 
 def _empirical_outputs(reading: Reading) -> int | None:
