@@ -149,7 +149,8 @@ def _other_peaks(
         gradient = _batched(jax.grad(sampler.log_density), call, sampler.size)
         refit = _Refit(density, gradient, free, Frame.whitening(near[:, free]).factor)
 
-    found, left = [], _FINER
+    found: list[tuple[float, np.ndarray]] = []
+    left = _FINER
     for done, coarse in enumerate(lines):
         own = refit if coarse.axis in rippled else None
         along = density if own is None else own.density
