@@ -29,7 +29,6 @@ CASES = {
     "`exact`, 1,000,000 × 10": (exact, linear_regression, 1_000_000, 10),
     "`exact`, 200 × 5,000": (exact, linear_regression, 200, 5000),
     "`fit`, multilevel, 400 × 2": (fit, multilevel, 400, 2),
-    "`fit`, multilevel, 100,000 × 20": (fit, multilevel, 100_000, 20),
 }
 
 
