@@ -20,14 +20,14 @@ from measure import fresh, peak_mb, process_peak_mb, row, run_sections, seconds,
 from numpyro.infer import MCMC, NUTS, Predictive
 
 import ppl_inference as ppl
-from ppl_inference.backends.nuts import Sampler
 from ppl_inference.diagnostics import cross_check
 from ppl_inference.diagnostics.verdict import judge
-from ppl_inference.reading.batches import Batches
-from ppl_inference.reading.call import float64
-from ppl_inference.reading.prepare import prepare
-from ppl_inference.results.sampled import Sampled
-from ppl_inference.results.solution import Chains
+from ppl_inference.model.batches import Batches
+from ppl_inference.model.call import float64
+from ppl_inference.model.prepare import prepare
+from ppl_inference.posteriors.sampled import Sampled
+from ppl_inference.samplers.chains import Chains
+from ppl_inference.samplers.nuts import Sampler
 from ppl_models import linear_regression, smooth_signals
 
 

@@ -14,7 +14,7 @@ import suite
 from measure import SHARED, fresh, process_peak_mb, row, run_sections, table
 
 from ppl_inference import fit
-from ppl_inference.diagnostics.convergence import by_parameter, diagnose
+from ppl_inference.samplers.convergence import by_parameter, diagnose
 
 MULTILEVEL = ["sleepstudy", "radon", "chem97", "graph_smoother"]
 

@@ -10,8 +10,8 @@ import numpyro.distributions as dist
 from measure import fresh, row, seconds, table, warm
 
 from ppl_inference import exact, fit
-from ppl_inference.backends import exact as exact_backend
-from ppl_inference.backends import fit as fit_backend
+from ppl_inference.api import exact as exact_backend
+from ppl_inference.api import fit as fit_backend
 from ppl_models import linear_regression
 
 

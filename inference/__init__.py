@@ -4,40 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .backends.exact import exact
-    from .backends.fit import fit
-    from .backends.learn_graph import learn_graph
-    from .backends.marginalize import marginalize, recover
-    from .backends.nuts import nuts
+    from .api.analyze import analyze
+    from .api.cross_check import cross_check
+    from .api.exact import exact
+    from .api.fit import fit
+    from .api.graph_fit import GraphFit
+    from .api.learn_graph import learn_graph
+    from .api.marginalize import marginalize, recover
+    from .api.nuts import nuts
+    from .api.posterior import Posterior
+    from .api.report import report
     from .diagnostics.compare import compare
-    from .diagnostics.cross_check import cross_check
-    from .diagnostics.report import report
     from .diagnostics.verdict import Check
     from .errors import ImproperPosteriorError, NotConjugateError
-    from .reading.structure import Structure, analyze
-    from .results.graph_fit import GraphFit
-    from .results.posterior import Posterior
-    from .results.prediction import Prediction
+    from .model.structure import Structure
+    from .posteriors.prediction import Prediction
 
 # Names load on first use, so that importing the package does not import pandas or ArviZ.
 _MODULES = {
     "Check": "diagnostics.verdict",
-    "GraphFit": "results.graph_fit",
+    "GraphFit": "api.graph_fit",
     "ImproperPosteriorError": "errors",
     "NotConjugateError": "errors",
-    "Posterior": "results.posterior",
-    "Prediction": "results.prediction",
-    "Structure": "reading.structure",
-    "analyze": "reading.structure",
+    "Posterior": "api.posterior",
+    "Prediction": "posteriors.prediction",
+    "Structure": "model.structure",
+    "analyze": "api.analyze",
     "compare": "diagnostics.compare",
-    "cross_check": "diagnostics.cross_check",
-    "exact": "backends.exact",
-    "fit": "backends.fit",
-    "learn_graph": "backends.learn_graph",
-    "marginalize": "backends.marginalize",
-    "nuts": "backends.nuts",
-    "recover": "backends.marginalize",
-    "report": "diagnostics.report",
+    "cross_check": "api.cross_check",
+    "exact": "api.exact",
+    "fit": "api.fit",
+    "learn_graph": "api.learn_graph",
+    "marginalize": "api.marginalize",
+    "nuts": "api.nuts",
+    "recover": "api.marginalize",
+    "report": "api.report",
 }
 
 __all__ = [

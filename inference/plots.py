@@ -1,6 +1,5 @@
 """The report's plots, each a function that returns a matplotlib figure."""
 
-from .diagnostics.graph_plots import denoising, edges, network, objective, spectrum, weights
 from .diagnostics.posterior_plots import (
     calibration,
     comparison,
@@ -12,6 +11,7 @@ from .diagnostics.posterior_plots import (
     ranks,
     replicates,
 )
+from .graphs.plots import denoising, edges, network, objective, spectrum, weights
 
 __all__ = [
     "calibration",

@@ -8,13 +8,13 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
-from ..results.posterior import Posterior
+from ..posteriors.fitted import Fitted
 from .arviz_versions import stacking_weights
 from .loo import plain_loo, standard_error
 from .priors import unnormalised_sites
 
 
-def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
+def compare(posteriors: Mapping[str, Fitted]) -> pd.DataFrame:
     """One row a model, best first by leave-one-out log predictive density (`elpd`).
 
     `elpd_diff` is a model's `elpd` minus the best one's, so it is never positive, and `dse` is
@@ -25,7 +25,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     if not isinstance(posteriors, Mapping) or len(posteriors) < 2:
         raise ValueError("compare takes a dict of two or more posteriors: {'small': a, 'large': b}")
     for name, post in posteriors.items():
-        if not isinstance(post, Posterior):
+        if not isinstance(post, Fitted):
             raise TypeError(f"{name!r} is a {type(post).__name__}; compare takes Posteriors")
     _require_same_data(posteriors)
     results = {name: plain_loo(post, post.call) for name, post in posteriors.items()}
@@ -63,8 +63,8 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     return table
 
 
-def _require_same_data(posteriors: Mapping[str, Posterior]) -> None:
-    def observations(post: Posterior) -> np.ndarray:
+def _require_same_data(posteriors: Mapping[str, Fitted]) -> None:
+    def observations(post: Fitted) -> np.ndarray:
         values = np.concatenate([np.ravel(x) for x in post.call.observed.values()] or [np.empty(0)])
         return values[~np.isnan(values)]
 

@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from ..reading.call import Call
-from ..reading.families import is_improper
-from ..reading.missing import unwrap
-from ..results import replay
-from ..results.graph_fit import GraphFit
-from ..results.posterior import Posterior
-from ..results.prediction import Prediction
-from ..results.sampled import Sampled
-from ..results.solution import Chains, LeaveOneOut
-from .convergence import MAX_R_HAT, MIN_ESS
+from ..model import replay
+from ..model.call import Call
+from ..model.families import is_improper
+from ..model.missing import unwrap
+from ..posteriors.fitted import Fitted
+from ..posteriors.prediction import Prediction
+from ..posteriors.sampled import Sampled
+from ..posteriors.solution import LeaveOneOut
+from ..samplers.chains import Chains
+from ..samplers.convergence import MAX_R_HAT, MIN_ESS
 from .labels import entry_label
 from .loo import MAX_K
 from .priors import declared_unnormalised
@@ -30,8 +30,6 @@ from .verdict import Check
 LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
 FEWEST_ROWS = 20
 PICTURE_DRAWS = 500
-HIDDEN_READINGS = 400
-MAX_TESTED_NODES = 500
 
 
 class Finding(NamedTuple):
@@ -44,11 +42,11 @@ class Finding(NamedTuple):
 class Criticism:
     """A posterior with its data, and what the findings and the plots both read."""
 
-    post: Posterior
+    post: Fitted
     call: Call
 
     @classmethod
-    def of(cls, result: Posterior | Check | Criticism) -> Criticism:
+    def of(cls, result: Fitted | Check | Criticism) -> Criticism:
         if isinstance(result, Check):
             return cls(result.result, result.call or result.result.call)
         return result if isinstance(result, Criticism) else cls(result, result.call)
@@ -63,7 +61,7 @@ class Criticism:
         if solution.chains is not None:  # a picture needs fewer draws than an estimate
             few = {site: x[None] for site, x in solution.sample(PICTURE_DRAWS, 0).items()}
             solution = Sampled(self.call, Chains(few))
-        return solution.predict(self.call)
+        return Prediction(solution.predict(self.call))
 
     @cached_property
     def simulated(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -95,7 +93,7 @@ def cross_check_finding(check: Check | None) -> Finding:
     return Finding(status, "Cross-check", f"{check.verdict.capitalize()}. {check.reason}")
 
 
-def sampler_findings(post: Posterior, table: pd.DataFrame) -> Iterator[Finding]:
+def sampler_findings(post: Fitted, table: pd.DataFrame) -> Iterator[Finding]:
     """R-hat, effective size, divergences and k̂ of the posterior's own draws."""
     chains = post.solution.chains
     if chains is None:
@@ -129,39 +127,18 @@ def fit_findings(fit: Criticism) -> Iterator[Finding]:
         text = "Not tested: importance sampling fails on over a tenth of the observations."
         yield Finding("unknown", "Calibration (LOO-PIT)", text)
     else:
-        yield _calibration(fit.scores[known])
+        yield calibration_finding(fit.scores[known])
         yield _outliers(fit, int(known.sum()))
         yield from _patterns(fit)
     yield _influence(fit)
     yield _prior_conflict(fit)
 
 
-def graph_findings(fit: GraphFit) -> Iterator[Finding]:
-    """How well the graph predicts hidden readings, and how many of its edges are stable."""
-    n, rng = len(fit.nodes), np.random.default_rng(0)
-    rows = np.array(fit.readings[:HIDDEN_READINGS], dtype=float)
-    # One reading is hidden in each row, at a few nodes: each pattern of gaps costs a solve.
-    at = np.arange(len(rows)), rng.choice(rng.permutation(n)[:40], len(rows))
-    truth, known = rows[at], ~np.isnan(rows[at])
-    if n > MAX_TESTED_NODES or known.sum() < FEWEST_ROWS:
-        text = f"Not tested: that takes {FEWEST_ROWS} rows, and {MAX_TESTED_NODES} nodes at most."
-        yield Finding("unknown", "Hidden readings", text)
-    else:
-        rows[at] = np.nan
-        guess = fit.denoise(rows)
-        z = (truth - guess.mean["readings"][at])[known] / guess.std["readings"][at][known]
-        yield _calibration(z, "Hidden readings")
-    if fit.stability is not None and len(edges := fit.edges):
-        share = (edges["stability"] >= 0.5).mean()
-        text = f"{share:.0%} of the edges are found again in most halves of the rows."
-        yield Finding("ok" if share >= 0.5 else "caution", "Stability", text)
-
-
 def _grade(value: float, good: float, bad: float) -> Any:
     return "ok" if value <= good else "caution" if value <= bad else "fail"
 
 
-def _calibration(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding:
+def calibration_finding(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding:
     n, faults = len(z), []
     if abs(z.mean()) > max(0.1, -special.ndtri(LEVEL / 2) / np.sqrt(n)):
         faults.append(f"the predictions are too {'low' if z.mean() > 0 else 'high'}")

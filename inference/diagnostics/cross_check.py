@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpyro.infer import MCMC
 
-from ..backends.nuts import Sampler, require_run
-from ..backends.scouts import Cloud, Missed, missed_mode
-from ..reading.call import Call, float64
-from ..results.graph_fit import GraphFit
-from ..results.posterior import Posterior
-from ..results.replay import MAX_VALUES, Draws, require_room, size_of
-from ..results.solution import Chains, Solution
-from .convergence import MIN_ESS
-from .labels import entry_labels, layout
+from ..model.call import Call, float64
+from ..model.replay import MAX_VALUES, Draws, require_room, size_of
+from ..posteriors.fitted import Fitted
+from ..posteriors.solution import Solution
+from ..samplers.chains import Chains
+from ..samplers.convergence import MIN_ESS
+from ..samplers.nuts import Sampler, require_run
+from ..samplers.scouts import Cloud, Missed, missed_mode
+from .labels import entry_labels
 from .verdict import Check, Verdict, judge
 
 DRAWS = 1000
@@ -25,44 +25,26 @@ WARMUP = 500  # enough, because the sampler starts whitened
 _APART = 2.0  # a remoteness that the tails of one mode seldom reach
 
 
-def cross_check(
-    result: Posterior | GraphFit,
-    samples: Any = None,
+def check_posterior(
+    result: Fitted,
+    samples: Any,
     *,
-    seed: int = 0,
-    draws: int | None = None,
-    chains: int = 4,
-    progress: bool | None = None,
-    args: tuple = (),
-    kwargs: Mapping[str, Any] | None = None,
+    seed: int,
+    draws: int | None,
+    chains: int,
+    progress: bool | None,
+    args: tuple,
+    kwargs: Mapping[str, Any] | None,
 ) -> Check:
-    """Test whether NUTS on the untouched model agrees with a result.
-
-    `samples` is an `MCMC`, a DataTree or a dict of (chain, draw, ...) arrays to use in place of a
-    new run. Without `draws`, chains have 1,000 draws, and more if that is inconclusive. Further
-    chains start independently of the result, to look for a mode that it lacks. A streamed posterior
-    needs all its rows again, as the model's `args` and `kwargs`.
-    """
-    if isinstance(result, GraphFit):
-        from .graph_check import check_graph
-
-        draws = DRAWS if draws is None else draws
-        return check_graph(
-            result, samples, seed=seed, draws=draws, chains=chains, progress=progress
-        )
-    if not isinstance(result, Posterior):
-        raise TypeError(
-            f"result is a {type(result).__name__}; pass what exact, fit, nuts or learn_graph "
-            "returned, and your own MCMC as the second argument"
-        )
-    solution, size = result.solution, size_of(layout(result), result.solution.latent)
-    needs_rows = args or kwargs or result._has_rows
-    if samples is None and not (args or kwargs or result._has_rows):
+    """The verdict on a posterior. The arguments are those of `cross_check`."""
+    solution, size = result.solution, size_of(result.layout, result.solution.latent)
+    needs_rows = args or kwargs or result.has_rows
+    if samples is None and not (args or kwargs or result.has_rows):
         raise ValueError(
             "a posterior from update or Dask does not keep its rows, and NUTS needs them. "
             "Pass them again, as in cross_check(post, args=(X, y))."
         )
-    call = result.fitted_call(*args, **(kwargs or {})) if needs_rows else layout(result)
+    call = result.fitted_call(*args, **(kwargs or {})) if needs_rows else result.layout
     if samples is None:
         require_run(DRAWS if draws is None else draws, chains, size)
     else:

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..backends.nuts import require_run
-from ..reading.call import Call
-from ..results import replay
-from ..results.posterior import Posterior
+from ..model import replay
+from ..model.call import Call
+from ..posteriors.fitted import Fitted
+from ..samplers.nuts import require_run
 from . import priors
 from .arviz_versions import tree_for_users
-from .labels import axis_labels, layout
+from .labels import axis_labels
 from .summary import chosen_sites
 
 LARGE_GROUP = 25_000_000  # values, above which a group is made only on request: 200 MB
@@ -28,7 +28,7 @@ SAMPLE_DIMS = ["chain", "draw"]
 
 
 def to_arviz(
-    post: Posterior,
+    post: Fitted,
     *,
     sites: str | Sequence[str] | None = None,
     draws: int = 1000,
@@ -44,8 +44,8 @@ def to_arviz(
     `predictive` and `log_likelihood` are included by default unless they would exceed 200 MB.
     `log_prior` covers every latent site, whatever `sites` is. An unnormalised prior has no draws.
     """
-    solution, rows, sites = post.solution, post._has_rows, chosen_sites(post, sites)
-    call = post.call if rows else layout(post)
+    solution, rows, sites = post.solution, post.has_rows, chosen_sites(post, sites)
+    call = post.call if rows else post.layout
     if solution.chains is None:
         require_run(draws, chains, replay.size_of(call, solution.latent))
         shape, latent = (chains, draws), solution.sample(chains * draws, seed)

@@ -8,13 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ..reading.call import Call
-from ..results.posterior import Posterior
-
-
-def layout(post: Posterior) -> Call:
-    """The call that gives a posterior's sites their shapes and labels; it may lack the rows."""
-    return post._batches.first
+from ..model.call import Call
 
 
 def axis_labels(call: Call, site: str) -> list[np.ndarray]:

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xarray import DataArray
 
-from ..reading.call import Call
-from ..results.sampled import loo_draws
+from ..model.call import Call
+from ..posteriors.sampled import loo_draws
 from .arviz_versions import loo_for_users, loo_record
 
 if TYPE_CHECKING:
-    from ..results.posterior import Posterior
+    from ..posteriors.fitted import Fitted
 
 MAX_K = 0.7
 
 
-def loo(post: Posterior, call: Call) -> Any:
+def loo(post: Fitted, call: Call) -> Any:
     """ArviZ's `ELPDData`, with two more pointwise fields: `pit` and, if exact, `leverage`."""
     return loo_for_users(plain_loo(post, call))
 
 
-def plain_loo(post: Posterior, call: Call) -> Any:
+def plain_loo(post: Fitted, call: Call) -> Any:
     """The same for `arviz_stats` alone, which spares the import of `arviz`."""
     solution = post.solution
     values = solution.leave_one_out(call)

@@ -12,7 +12,6 @@ import pandas as pd
 from .summary import as_text
 
 if TYPE_CHECKING:
-    from ..results.graph_fit import GraphFit
     from .verdict import Check
 
 _TEMPLATES = jinja2.Environment(
@@ -34,13 +33,6 @@ def card(heading: str, table: pd.DataFrame, note: str) -> str:
 
 def check_card(check: Check) -> str:
     return card(f"Cross-check: {check.verdict}", check_table(check, 8), check.reason)
-
-
-def graph_card(fit: GraphFit) -> str:
-    edges = fit.edges
-    heading = f"Learned graph: {len(fit.nodes):,} nodes, {len(edges):,} edges"
-    state = "Converged" if fit.converged else "Not converged"
-    return card(heading, as_text(edges[:8]), f"{state}. The heaviest edges are shown.")
 
 
 def worst_rows(check: Check, count: int) -> np.ndarray:

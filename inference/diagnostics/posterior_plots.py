@@ -11,12 +11,12 @@ import xarray as xr
 from matplotlib.ticker import MaxNLocator
 from scipy import special, stats
 
-from ..results.posterior import Posterior
-from ..results.replay import size_of
-from ..results.solution import Chains
+from ..model.replay import size_of
+from ..posteriors.fitted import Fitted
+from ..samplers.chains import Chains
+from ..samplers.convergence import by_parameter, ess
 from .arviz_versions import plot_rank
 from .compare import compare
-from .convergence import by_parameter, ess
 from .criticism import Criticism, influence_of
 from .figures import (
     BAND,
@@ -32,18 +32,18 @@ from .figures import (
     short,
     styled,
 )
-from .labels import entry_label, layout
+from .labels import entry_label
 from .pages import worst_rows
-from .summary import as_text
+from .summary import as_text, summary
 from .verdict import MARGIN, Check
 
 ROWS = 16  # named rows in a plot
 POINTS = 1200  # markers in a plot
 
 
-def notable(post: Posterior, table: pd.DataFrame, count: int) -> pd.DataFrame:
+def notable(post: Fitted, table: pd.DataFrame, count: int) -> pd.DataFrame:
     """Some rows of a summary: the worst mixed, those of small sites, and the clearest effects."""
-    latent = [size_of(layout(post), [site]) for site in post.solution.latent]
+    latent = [size_of(post.layout, [site]) for site in post.solution.latent]
     sizes = np.append(np.repeat(latent, latent), np.full(len(table) - sum(latent), np.inf))
     strength = np.nan_to_num((table["mean"] / table["sd"]).abs().to_numpy(), posinf=0)
     poor = np.zeros(len(table), bool)
@@ -54,10 +54,10 @@ def notable(post: Posterior, table: pd.DataFrame, count: int) -> pd.DataFrame:
 
 
 @styled
-def estimates(post: Posterior, table: pd.DataFrame | None = None) -> Figure:
+def estimates(post: Fitted, table: pd.DataFrame | None = None) -> Figure:
     """Entries of one site with like sds share a scale, and other rows each have their own. Of
     many parameters, those furthest from zero in sds and the worst mixed are shown."""
-    table = notable(post, post.summary() if table is None else table, ROWS)
+    table = notable(post, summary(post) if table is None else table, ROWS)
     mean, low, high = (table.iloc[:, column].to_numpy() for column in (0, 2, 3))
     reach = np.maximum(np.abs(low), np.abs(high))
     sites = table.assign(reach=reach).groupby([name.partition("[")[0] for name in table.index])
@@ -88,7 +88,7 @@ def _entry(chains: Chains, sites: tuple[str, ...], at: int) -> tuple[str, int, n
 
 
 def _chains_of(check: Check) -> Chains:
-    if check.chains is None or not isinstance(check.result, Posterior):
+    if check.chains is None or not isinstance(check.result, Fitted):
         raise ValueError("this plot takes the Check that cross_check gives for a Posterior")
     return check.chains
 
@@ -150,7 +150,7 @@ def discrepancies(check: Check) -> Figure:
 
 
 @styled
-def ranks(result: Posterior | Check) -> Figure:
+def ranks(result: Fitted | Check) -> Figure:
     """Each line is one chain's share of the pooled ranks, less an even share. Chains that mix
     stay in the band, or nearly. The parameters with the fewest effective draws are shown."""
     from arviz_plots import PlotCollection
@@ -165,7 +165,7 @@ def ranks(result: Posterior | Check) -> Figure:
     else:
         sizes = np.concatenate([ess(by_parameter(chains.draws[site])) for site in sites])
     entries = [_entry(chains, sites, at) for at in np.argsort(sizes)[:4]]
-    fig, axes = panels([entry_label(layout(post), site, at) for site, at, _ in entries])
+    fig, axes = panels([entry_label(post.layout, site, at) for site, at, _ in entries])
     # The band holds for independent draws, so the chains are thinned.
     count, length = entries[0][2].shape
     step = max(1, length // int(np.clip(np.nan_to_num(sizes.min()) / count, 50, 250)))
@@ -203,7 +203,7 @@ def _spread_out(size: np.ndarray) -> np.ndarray:
 
 
 @styled
-def predictive(result: Posterior | Check | Criticism) -> Figure:
+def predictive(result: Fitted | Check | Criticism) -> Figure:
     """About nine observations in ten should lie in the band, evenly from left to right. Of many
     rows, a random share and the most extreme are shown."""
     fit = Criticism.of(result)
@@ -239,7 +239,7 @@ def predictive(result: Posterior | Check | Criticism) -> Figure:
 
 
 @styled
-def replicates(result: Posterior | Check | Criticism) -> Figure:
+def replicates(result: Fitted | Check | Criticism) -> Figure:
     """The observations should look like one more of the data sets that the fitted model makes."""
     fit = Criticism.of(result)
     observed, fakes = fit.simulated[1], fit.simulated[2][:20]
@@ -261,7 +261,7 @@ def replicates(result: Posterior | Check | Criticism) -> Figure:
 
 
 @styled
-def calibration(result: Posterior | Check | Criticism) -> Figure:
+def calibration(result: Fitted | Check | Criticism) -> Figure:
     """Each observation's place in the prediction made without it (LOO-PIT), as a normal score.
     The points should follow the band; ends that bend away are tails the model lacks."""
     scores = Criticism.of(result).scores
@@ -280,7 +280,7 @@ def calibration(result: Posterior | Check | Criticism) -> Figure:
 
 
 @styled
-def influence(result: Posterior | Check | Criticism) -> Figure:
+def influence(result: Fitted | Check | Criticism) -> Figure:
     """How much the fit leans on each observation. Look again at any above the dashed line."""
     fit = Criticism.of(result)
     name, values, limit = influence_of(fit.loo)
@@ -300,7 +300,7 @@ def influence(result: Posterior | Check | Criticism) -> Figure:
 
 
 @styled
-def comparison(models: Mapping[str, Posterior] | pd.DataFrame) -> Figure:
+def comparison(models: Mapping[str, Fitted] | pd.DataFrame) -> Figure:
     """How much worse each model predicts left-out observations than the best one. A bar that
     reaches zero, or a gap under about 4, does not separate two models."""
     table = (models if isinstance(models, pd.DataFrame) else compare(models))[:ROWS]

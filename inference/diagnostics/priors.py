@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.ops.provenance import eval_provenance
 
-from ..reading.call import Call, float64
-from ..reading.families import is_improper
-from ..reading.missing import obs_mask_pairs, unwrap
-from ..reading.program import evaluate
-from ..results import replay
-from ..results.posterior import Posterior
-from .labels import layout
+from ..model import replay
+from ..model.call import Call, float64
+from ..model.families import is_improper
+from ..model.missing import obs_mask_pairs, unwrap
+from ..posteriors.fitted import Fitted
+from ..tracing.program import evaluate
 
 
 def log_prior(trace: replay.Trace, latent: Iterable[str]) -> dict[str, Any]:
@@ -32,19 +31,19 @@ def log_prior(trace: replay.Trace, latent: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def unnormalised_sites(post: Posterior) -> tuple[str, ...]:
+def unnormalised_sites(post: Fitted) -> tuple[str, ...]:
     """The sites that keep the prior from being a distribution that is fixed before the data.
 
     With any of them the evidence has an arbitrary constant, and running the model forwards does
     not draw from the prior. A `factor` counts, since nothing says whether it belongs to the prior
     or to the likelihood, or whether it is normalised.
     """
-    return declared_unnormalised(post) or _reweighted_or_flat(layout(post))
+    return declared_unnormalised(post) or _reweighted_or_flat(post.layout)
 
 
-def declared_unnormalised(post: Posterior) -> tuple[str, ...]:
+def declared_unnormalised(post: Fitted) -> tuple[str, ...]:
     """Those of `unnormalised_sites` that are known without running the model."""
-    call = layout(post)
+    call = post.layout
     flat = call.empirical_rules if post.structure is None else post.structure.flat_sites
     return (*flat, *call.named("factor"))
 

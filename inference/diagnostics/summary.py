@@ -10,12 +10,12 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from ..reading.call import Call
-from ..results.posterior import Posterior
-from ..results.replay import replay, size_of
-from ..results.solution import Solution
-from .convergence import by_parameter, diagnose
-from .labels import entry_labels, layout
+from ..model.call import Call
+from ..model.replay import replay, size_of
+from ..posteriors.fitted import Fitted
+from ..posteriors.solution import Solution
+from ..samplers.convergence import by_parameter, diagnose
+from .labels import entry_labels
 from .loo import MAX_K
 from .priors import declared_unnormalised
 
@@ -25,21 +25,21 @@ PREVIEW = 12  # entries of a site in the short forms
 
 
 def summary(
-    post: Posterior, sites: str | Sequence[str] | None = None, prob: float = 0.89
+    post: Fitted, sites: str | Sequence[str] | None = None, prob: float = 0.89
 ) -> pd.DataFrame:
     """One row an entry: mean, sd, central interval and, for draws, ArviZ's diagnostics."""
     if not 0 < prob < 1:
         raise ValueError(f"prob is {prob!r}; give a probability between 0 and 1, such as 0.9")
     sites = chosen_sites(post, sites)
-    parts = [_rows(post, site, prob) for site in sites if size_of(layout(post), [site])]
-    return pd.concat(parts).set_axis(entry_labels(layout(post), sites))
+    parts = [_rows(post, site, prob) for site in sites if size_of(post.layout, [site])]
+    return pd.concat(parts).set_axis(entry_labels(post.layout, sites))
 
 
-def chosen_sites(post: Posterior, sites: str | Sequence[str] | None) -> list[str]:
+def chosen_sites(post: Fitted, sites: str | Sequence[str] | None) -> list[str]:
     """The named sites; by default all but the large deterministic ones."""
     known, latent = list(post.mean), post.solution.latent
     if sites is None:
-        return [k for k in known if k in latent or size_of(layout(post), [k]) <= LARGE_SITE]
+        return [k for k in known if k in latent or size_of(post.layout, [k]) <= LARGE_SITE]
     sites = [sites] if isinstance(sites, str) else list(sites)
     if not sites or not set(sites) <= set(known):
         raise ValueError(f"sites is {sites}; choose one or more of {known}")
@@ -60,7 +60,7 @@ def site_chains(solution: Solution, call: Call, site: str) -> np.ndarray:
     return values.reshape(*shape, *values.shape[1:])
 
 
-def _rows(post: Posterior, site: str, prob: float, first: int | None = None) -> pd.DataFrame:
+def _rows(post: Fitted, site: str, prob: float, first: int | None = None) -> pd.DataFrame:
     """A site's part of the table, or the first rows of that."""
     solution, levels = post.solution, np.array([1 - prob, 1 + prob]) / 2
     names = ["mean", "sd", f"eti{100 * prob:g}_lb", f"eti{100 * prob:g}_ub"]
@@ -71,7 +71,7 @@ def _rows(post: Posterior, site: str, prob: float, first: int | None = None) -> 
         columns = [np.ravel(x)[:first] for x in (post.mean[site], post.std[site], *ends)]
         return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
-    values = site_chains(solution, layout(post), site)
+    values = site_chains(solution, post.layout, site)
     values = values.reshape(*values.shape[:2], -1)[..., :first]
 
     def block(start: int) -> pd.DataFrame:
@@ -88,9 +88,9 @@ def _rows(post: Posterior, site: str, prob: float, first: int | None = None) -> 
     return table
 
 
-def preview(post: Posterior) -> tuple[str, pd.DataFrame, str]:
+def preview(post: Fitted) -> tuple[str, pd.DataFrame, str]:
     """A heading, the first rows of each latent site as text, and what they leave out."""
-    call, chains = layout(post), post.solution.chains
+    call, chains = post.layout, post.solution.chains
     heading = f"Posterior by {post.method}"
     if post.log_evidence is not None and not declared_unnormalised(post):
         heading += f", log evidence {evidence_text(post)}"
@@ -110,19 +110,19 @@ def preview(post: Posterior) -> tuple[str, pd.DataFrame, str]:
     return heading, as_text(table), f"and {left:,} more entries in .summary()" if left else ""
 
 
-def evidence_text(post: Posterior) -> str:
+def evidence_text(post: Fitted) -> str:
     """The log evidence, with its Monte Carlo error if it has one."""
     error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
     return f"{post.log_evidence:,.2f}{error}"
 
 
-def posterior_text(post: Posterior) -> str:
+def posterior_text(post: Fitted) -> str:
     heading, table, rest = preview(post)
     body = table.to_string() if len(table) else ""
     return "\n".join(filter(None, [heading, body, rest]))
 
 
-def posterior_html(post: Posterior) -> str:
+def posterior_html(post: Fitted) -> str:
     from .pages import card
 
     return card(*preview(post))

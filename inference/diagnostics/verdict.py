@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from .convergence import MIN_ESS, by_parameter, ess
+from ..samplers.convergence import MIN_ESS, by_parameter, ess
 
 if TYPE_CHECKING:
     import pandas as pd
     from xarray import DataTree
 
-    from ..reading.call import Call
-    from ..results.solution import Chains
+    from ..model.call import Call
+    from ..samplers.chains import Chains
 
 Verdict = Literal["agree", "disagree", "inconclusive"]
 
@@ -42,20 +42,21 @@ class Check:
     verdict: Verdict
     reason: str
     table: pd.DataFrame
-    result: Any = None  # the Posterior or GraphFit that was checked
+    result: Any = None  # the Posterior or LearnedGraph that was checked
     chains: Chains | None = None  # the draws it was checked against
     call: Call | None = None  # the model and data that they come from
 
     def to_arviz(self, **options: Any) -> DataTree:
         """The chains of a posterior's check, with the options of `Posterior.to_arviz`."""
-        from ..reading.batches import Batches
-        from ..results.posterior import Posterior
-        from ..results.sampled import Sampled
+        from ..model.batches import Batches
+        from ..posteriors.fitted import Fitted
+        from ..posteriors.sampled import Sampled
+        from .datatree import to_arviz
 
         if self.chains is None or self.call is None:
             raise ValueError("only the check of a Posterior keeps its chains")
-        return Posterior(Sampled(self.call, self.chains), Batches(self.call), "nuts").to_arviz(
-            **options
+        return to_arviz(
+            Fitted(Sampled(self.call, self.chains), Batches(self.call), "nuts"), **options
         )
 
     def __repr__(self) -> str:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..results.prediction import BySite, Prediction
-
 
 def gap_blocks(
     precision: np.ndarray, missing: np.ndarray
@@ -61,33 +59,42 @@ class Field:
         filled = self.complete(values)
         return filled - (filled - self.mean) @ (self.precision @ self.noise)
 
-    def predict(self, values: np.ndarray, shape: tuple[int, ...]) -> Prediction:
-        """The distribution of the sites `signals`, free of noise, and `readings`."""
-        missing = np.isnan(values)
-        keep = np.eye(len(self.mean)) - self.precision @ self.noise  # signal = reading @ keep
-        unexplained = self.noise @ keep
-        mean = {"signals": self.denoise(values), "readings": self.complete(values)}
-        variance = {"signals": 0 * mean["signals"] + unexplained.diagonal()}
-        variance["readings"] = np.zeros(values.shape)
-        for rows, columns, covariance in gap_blocks(self.precision, missing):
-            variance["readings"][rows, columns] = np.einsum("rii->ri", covariance)
-            variance["signals"][rows[:, 0]] += np.sum(covariance @ keep[columns] * keep[columns], 1)
-        means = BySite(mean, lambda site: mean[site].reshape(shape))
-        stds = BySite(mean, lambda site: np.sqrt(np.maximum(variance[site], 0)).reshape(shape))
 
-        def quantiles(site: str, levels: np.ndarray) -> np.ndarray:
-            return means[site] + np.multiply.outer(ndtri(levels), stds[site])
+class Denoised:
+    """The distribution of the sites `signals`, free of noise, and `readings`, given some rows."""
 
-        def draw(count: int, seed: int) -> dict[str, np.ndarray]:
-            rng, errors = np.random.default_rng(seed), np.zeros((count, *values.shape))
-            for rows, columns, covariance in gap_blocks(self.precision, missing):
-                normal = rng.standard_normal((count, *columns.shape))
-                root = np.linalg.cholesky(covariance)
-                errors[:, rows, columns] = np.einsum("rij,srj->sri", root, normal)
-            rest = rng.multivariate_normal(
-                0 * self.mean, unexplained, errors.shape[:2], check_valid="ignore"
-            )
-            both = {"signals": errors @ keep + rest, "readings": errors}
-            return {site: (mean[site] + both[site]).reshape(count, *shape) for site in both}
+    sites = ("signals", "readings")
 
-        return Prediction(means, stds, quantiles, draw)
+    def __init__(self, field: Field, values: np.ndarray, shape: tuple[int, ...]) -> None:
+        self._field, self._missing, self._shape = field, np.isnan(values), shape
+        # The expected signal is the centred reading times this matrix.
+        self._keep = keep = np.eye(len(field.mean)) - field.precision @ field.noise
+        self._unexplained = field.noise @ keep
+        self._means = {"signals": field.denoise(values), "readings": field.complete(values)}
+        signals, readings = np.zeros((2, *values.shape))
+        signals += self._unexplained.diagonal()
+        for rows, columns, covariance in gap_blocks(field.precision, self._missing):
+            readings[rows, columns] = np.einsum("rii->ri", covariance)
+            signals[rows[:, 0]] += np.sum(covariance @ keep[columns] * keep[columns], 1)
+        self._variances = {"signals": signals, "readings": readings}
+
+    def mean(self, site: str) -> np.ndarray:
+        return self._means[site].reshape(self._shape)
+
+    def std(self, site: str) -> np.ndarray:
+        return np.sqrt(np.maximum(self._variances[site], 0)).reshape(self._shape)
+
+    def quantiles(self, site: str, levels: np.ndarray) -> np.ndarray:
+        return self.mean(site) + np.multiply.outer(ndtri(levels), self.std(site))
+
+    def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
+        rng, errors = np.random.default_rng(seed), np.zeros((n, *self._missing.shape))
+        for rows, columns, covariance in gap_blocks(self._field.precision, self._missing):
+            normal = rng.standard_normal((n, *columns.shape))
+            root = np.linalg.cholesky(covariance)
+            errors[:, rows, columns] = np.einsum("rij,srj->sri", root, normal)
+        rest = rng.multivariate_normal(
+            0 * self._field.mean, self._unexplained, errors.shape[:2], check_valid="ignore"
+        )
+        both = {"signals": errors @ self._keep + rest, "readings": errors}
+        return {site: (self._means[site] + both[site]).reshape(n, *self._shape) for site in both}

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl_models.signals import read_rows
 
-from ..reading.partitions import in_a_tree
+from ..model.partitions import in_a_tree
 from .summary import Summary, merge, summarize
 
 MAX_KEPT = 100_000_000  # entries in the rows with gaps, which cannot be reduced

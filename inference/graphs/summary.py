@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl_models.signals import Nodes, deviations_from, extremes, node_means, spread_of
 
-from ..gaussian.dense import triangularize
+from ..linalg.dense import triangularize
 
 
 @dataclass(frozen=True)

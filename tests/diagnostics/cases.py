@@ -7,11 +7,11 @@ import numpyro
 import numpyro.distributions as dist
 from scipy import signal
 
-from ppl_inference.reading.batches import Batches
-from ppl_inference.reading.prepare import prepare
-from ppl_inference.results.posterior import Posterior
-from ppl_inference.results.sampled import Sampled
-from ppl_inference.results.solution import Chains
+from ppl_inference.api.posterior import Posterior
+from ppl_inference.model.batches import Batches
+from ppl_inference.model.prepare import prepare
+from ppl_inference.posteriors.sampled import Sampled
+from ppl_inference.samplers.chains import Chains
 
 NOISE, PRIOR = 0.5, 2.0
 # ArviZ 0.8 has older formulas for these than 1.x, which the summary follows.

@@ -13,10 +13,10 @@ from ppl_inference import cross_check, exact, learn_graph, plots, report
 from ppl_inference.diagnostics.criticism import (
     Criticism,
     fit_findings,
-    graph_findings,
     sampler_findings,
 )
 from ppl_inference.diagnostics.report import Plot
+from ppl_inference.graphs.report import graph_findings
 from ppl_models import linear_regression, smooth_signals
 
 NAMES = ["<script>", "a/b", "$x^$", "気温"]
@@ -160,7 +160,7 @@ def test_results_display_in_a_terminal_and_a_notebook():
 
 @pytest.mark.parametrize("listed", [(), ("w",)])
 def test_a_fallback_to_plain_nuts_calls_no_site_exact(listed, tmp_path, monkeypatch):
-    monkeypatch.setattr("ppl_inference.diagnostics.report._plot", lambda *_: Plot("", "", ""))
+    monkeypatch.setattr("ppl_inference.diagnostics.report.plot", lambda *_: Plot("", "", ""))
     closed = exact(line, X[:15], Y[:15])
     post = from_draws(line, (X[:15], Y[:15]), line_draws(X[:15], Y[:15], (2, 100)))
     post = replace(post, structure=replace(closed.structure, exact_sites=listed))

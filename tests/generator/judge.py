@@ -13,13 +13,13 @@ from scipy import stats
 
 import ppl_inference
 from ppl_inference import ImproperPosteriorError, NotConjugateError, exact, marginalize
-from ppl_inference.backends.probes import marginal_probes
-from ppl_inference.backends.target import Target
-from ppl_inference.reading.collapsed import Collapsed, Sites
-from ppl_inference.reading.prepare import prepare
-from ppl_inference.reading.structure import read
-from ppl_inference.results.replay import replay
-from ppl_inference.results.self_check import require_read_right
+from ppl_inference.model.prepare import prepare
+from ppl_inference.model.replay import replay
+from ppl_inference.model.self_check import require_read_right
+from ppl_inference.model.structure import read
+from ppl_inference.rows.collapsed import Collapsed, Sites
+from ppl_inference.samplers.probes import marginal_probes
+from ppl_inference.samplers.target import Target
 
 from .density import QUICK_COMPILE, Density, NotQuadratic, Undetermined
 from .models import generate
@@ -129,18 +129,18 @@ def _compare_values(call, density, rng):
 
 
 def _compare_sampled(seed, model, arguments, density, rng):
-    reading = read(prepare(model, arguments, {}))
-    if not reading.block:
+    analysis = read(prepare(model, arguments, {}))
+    if not analysis.block:
         raise NoBlock
-    if any(name.endswith("_unobserved") for name in reading.structure.sampled_sites):
+    if any(name.endswith("_unobserved") for name in analysis.structure.sampled_sites):
         raise Undetermined("NumPyro gives no density to a part of a sampled site")
-    _compare_values(reading.call, density, rng)
-    target = Target(Collapsed(Sites(reading)))
+    _compare_values(analysis.call, density, rng)
+    target = Target(Collapsed(Sites(analysis)))
     points = rng.uniform(-1.5, 1.5, (POINTS, target.k))
     values = _compare_marginal(target, density, points)
     if seed % SELF_CHECK_EVERY == 0 and values:
         draws = {name: x[None, None] for name, x in values.items()}
-        require_read_right(reading.call, marginal_probes(target.collapsed, target, draws, seed))
+        require_read_right(analysis.call, marginal_probes(target.collapsed, target, draws, seed))
     differentiable = target.k and NO_GRADIENT.isdisjoint(density.features)
     if seed % GRADIENT_EVERY == 0 and differentiable:
         _compare_marginalized(marginalize(model), arguments, target, density, points[0])
@@ -212,7 +212,7 @@ def _whole(target, density, point):
 
 def _compare_marginal(target, density, points):
     """Returns the values of the sites at the point of highest density, if any point has one."""
-    block = target.collapsed.reading.block
+    block = target.collapsed.analysis.block
     logs, values = next(target.batches(points, _NoNoise()))
     for number, point in enumerate(points):
         with jax.enable_x64(True):

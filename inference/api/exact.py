@@ -1,0 +1,75 @@
+"""The closed-form backend."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import MisreadError
+from ..model.batches import Batches
+from ..model.partitions import Partitions
+from ..model.prepare import prepare
+from ..model.structure import Analysis, coordinate_name, read
+from ..posteriors.closed_form import ClosedForm
+from ..posteriors.conjugate_probes import check_closed_form
+from ..posteriors.partitioned import all_rows, first_rows
+from ..posteriors.stream import start
+from .posterior import Posterior
+
+
+def exact(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Posterior:
+    """The posterior of `model(*args, **kwargs)` in closed form.
+
+    Raises:
+        NotConjugateError: if there is none; it names the site and the operation. Also if what
+            was read from the model is not NumPyro's own density of it.
+        ImproperPosteriorError: if neither the prior nor the data determine some direction.
+    """
+    parts = Partitions.among(args, kwargs)
+    analysis = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
+    try:
+        return closed_form(analysis, parts)
+    except MisreadError as error:
+        raise MisreadError(f"{error}. Use fit(), which then samples the untouched model.") from None
+
+
+def closed_form(analysis: Analysis, parts: Partitions | None) -> Posterior:
+    """With `parts`, `analysis` covers only their leading rows, and the others are read here."""
+    call, structure, batches = analysis.call, analysis.structure, Batches(analysis.call)
+    first = solution = start(analysis, batches)
+    if parts:
+        solution = all_rows(parts, first, batches.reduced)
+    method = "exact"
+    if parts or not batches.is_empty(call):  # the start of a stream may be improper as yet
+        method += f" ({'normal-inverse-gamma, ' * bool(solution.noise)}{solution.gaussian.name})"
+    check_closed_form(first, solution)
+    if method != "exact" and (not solution.noise or solution.data.counts.max() > 2):  # likewise
+        _warn_if_overwhelmed(solution)
+    posterior = Posterior(solution, batches, method, structure)
+    return posterior.without_rows(solution.data, method) if parts else posterior
+
+
+def _warn_if_overwhelmed(solution: ClosedForm) -> None:
+    """Warn where the data clearly pull a coordinate, and by a hundred prior sds or more."""
+    solved, prior_rows = solution.solved, solution.priors[0]
+    # At the mean, the prior holds each coordinate back exactly as hard as the data pull it.
+    force = sum(
+        (m.T @ (m @ solved.point) for m in prior_rows.matrices), np.zeros(len(solved.point))
+    )
+    force = np.abs(force[:-1]) / np.sqrt(solved.scale2[solution.group])
+    data, prior = (rows.column_norms(solution.size) for rows in (solution.data, prior_rows))
+    with np.errstate(all="ignore"):
+        pull, distance = force / data, force * prior / data**2
+    clear = (data > 0) & (pull > 2 + np.sqrt(2 * np.log(solution.size + 1))) & (distance > 100)
+    if clear.any() and solution.zero_sum is None:
+        worst = int(np.argmax(np.where(clear, distance, 0)))
+        warnings.warn(
+            "the prior overwhelms the data on "
+            f"{coordinate_name(solution.call, solution.shapes, worst)}: the data alone would move "
+            f"it by about {distance[worst]:.2g} prior sds. The answer is exact for this prior; if "
+            "that is not meant, widen it or change the data's units.",
+            stacklevel=4,
+        )

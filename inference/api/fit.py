@@ -1,0 +1,105 @@
+"""The backend that picks the best method that is right for a model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import ImproperPosteriorError, MisreadError, NotConjugateError
+from ..model.batches import Batches
+from ..model.partitions import Partitions
+from ..model.prepare import prepare
+from ..model.replay import size_of
+from ..model.self_check import require_read_right
+from ..model.structure import Analysis, read
+from ..posteriors.partitioned import all_terms, first_rows
+from ..posteriors.sampled import Sampled
+from ..rows.collapsed import Collapsed, Sites
+from ..samplers.marginal_sampling import sample_marginal
+from ..samplers.nuts import require_run
+from ..samplers.probes import marginal_probes
+from ..samplers.target import Target
+from ..samplers.untouched import sample_untouched
+from .exact import closed_form
+from .graph_posterior import fit_graph
+from .nuts import posterior_of
+from .posterior import Posterior
+
+
+def fit(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    seed: int = 0,
+    draws: int = 1000,
+    chains: int = 4,
+    progress: bool | None = None,
+    **kwargs: Any,
+) -> Posterior:
+    """The posterior of `model(*args, **kwargs)`: exact where possible, and sampled for the rest.
+
+    The Gaussian block is integrated out. The remaining sites are sampled by adaptive importance
+    sampling if they are few and it passes its checks, and otherwise by NUTS. `.method` says which.
+    """
+    run: dict[str, Any] = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
+    parts = Partitions.among(args, kwargs)
+    if not parts and (graph := fit_graph(model, args, kwargs, **run)):
+        return graph
+    analysis = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
+    try:
+        found = _with_the_block_solved(analysis, parts, run)
+    except MisreadError as error:
+        found = str(error)
+        if not parts:
+            warnings.warn(f"{found}. The untouched model is sampled instead.", stacklevel=2)
+    if isinstance(found, Posterior):
+        return found
+    if parts:
+        raise ValueError(f"{found}, and plain NUTS needs the rows in memory. Use .compute().")
+    sampled = posterior_of(analysis.call, *sample_untouched(analysis.call, **run)[:2])
+    structure = analysis.structure.sampling(analysis.structure.exact_sites, found)
+    method = f"{sampled.method} ({found})" if analysis.block else sampled.method
+    return replace(sampled, method=method, structure=structure)
+
+
+def _with_the_block_solved(
+    analysis: Analysis, parts: Partitions | None, run: dict[str, Any]
+) -> Posterior | str:
+    """The posterior, or the reason why it takes plain NUTS."""
+    call, structure = analysis.call, analysis.structure
+    if not structure.sampled_sites:
+        try:
+            return closed_form(analysis, parts)
+        except MisreadError:
+            raise
+        except NotConjugateError:  # coefficients shared between several unknown noise variances
+            scales = [name for name in structure.exact_sites if name not in analysis.block]
+            structure = structure.sampling(scales, "its entries share coefficients")
+            analysis = replace(analysis, structure=structure)
+    require_run(run["draws"], run["chains"], size_of(call, call.named("latent")))
+    if not analysis.block:
+        return "the model has no Gaussian block"
+    if any(call.sites[name].discrete for name in analysis.shapes):
+        return "the model has a discrete latent site"
+    sites = Sites(analysis)
+    target = Target(Collapsed(sites, all_terms(parts, sites) if parts else None))
+    found = sample_marginal(target, **run)
+    if found is None:
+        return "importance sampling failed, and the block is too large for NUTS on the marginal"
+    solution = Sampled(call, found.chains, found.log_evidence, found.log_evidence_error)
+    for name in set(structure.flat_sites) - set(analysis.block):
+        if not np.abs(solution.chains.draws[name]).max() < 1e100:
+            raise ImproperPosteriorError(
+                f"the posterior is improper: {name!r} has a flat prior, and the data let it grow "
+                "without bound. Give it a proper prior."
+            )
+    checked = Collapsed(sites) if parts else target.collapsed
+    require_read_right(call, marginal_probes(checked, target, solution.chains.draws, run["seed"]))
+    method = (
+        f"{found.method}, with the Gaussian block integrated out ({target.collapsed.engine.name})"
+    )
+    return Posterior(solution, Batches(call), method, structure, not parts)

@@ -1,0 +1,25 @@
+"""The result of `learn_graph`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..graphs.fit import LearnedGraph
+from ..graphs.stability import edge_stability
+
+
+class GraphFit(LearnedGraph):
+    """The most probable graph of a model. Nodes are in the order of the signals' columns."""
+
+    def with_stability(self, splits: int = 20, block: int | None = None, seed: int = 0) -> GraphFit:
+        """The same fit, with each edge's share of the graphs learned from half of the rows.
+
+        Each split deals blocks of `block` consecutive rows into two halves. By default the
+        length follows the autocorrelation. A half that looks like noise counts as no edges.
+        """
+        return replace(self, stability=edge_stability(self, splits, block, seed))
+
+    def _repr_html_(self) -> str:
+        from ..graphs.report import graph_card
+
+        return graph_card(self)

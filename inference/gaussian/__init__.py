@@ -1,1 +1,0 @@
-"""Gaussian algebra on plain arrays."""

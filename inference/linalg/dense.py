@@ -1,0 +1,177 @@
+"""The square-root form: whitened rows are compressed to the triangular factor of their stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve, lapack, solve_triangular
+
+from .base import Gaussian, SingularError, to_dense
+
+DENSE_LIMIT = 15_000  # coordinates; the factor alone then takes 1.8 GB
+_SAFE_GRAM = 1e-5  # the least eigenvalue of a unit-diagonal Gram matrix that keeps 11 digits
+
+Chunk = Callable[[slice], np.ndarray]
+
+
+def triangularize(rows: Any) -> np.ndarray:
+    """The square upper triangular R with RᵀR = rowsᵀ rows."""
+    return shortened(rows, 1)
+
+
+def compress(
+    chunk: Chunk,
+    rows: int,
+    columns: int,
+    targets: int = 1,
+    gram: Callable[[], np.ndarray] | None = None,
+) -> np.ndarray:
+    """Triangularize rows that are made a slice at a time, so that they never exist whole.
+
+    The last `targets` columns are separate right-hand sides. The last row of the result holds
+    the norm of each one's least-squares residual. `gram` is a faster way to the rows' Gram matrix.
+    """
+    step = max(2**17 // columns, 2 * columns)
+
+    def chunks() -> Iterator[np.ndarray]:
+        return (chunk(slice(start, min(start + step, rows))) for start in range(0, rows, step))
+
+    size = columns - targets
+    if size and rows > 4 * columns and rows * columns**2 > 10**6:
+        factor = _by_centred_gram(chunks, chunk(slice(0, min(rows, 64))), size, gram)
+        if factor is not None:
+            return factor
+    return householder(chunks(), columns, targets)
+
+
+def householder(chunks: Any, columns: int, targets: int) -> np.ndarray:
+    """QR under a triangle of zeros, where the order of rows of unlike size does not matter."""
+    factor = np.zeros((columns, columns), order="F")
+    for rows in chunks:
+        if len(rows):
+            block = min(columns, 8 if columns < 200 else 32)
+            factor = lapack.dtpqrt(0, block, factor, rows, overwrite_a=True)[0]
+    size = columns - targets
+    factor[size, size:] = np.linalg.norm(factor[size:, size:], axis=0)
+    return factor[: size + 1]
+
+
+def _by_centred_gram(
+    chunks: Callable[[], Iterator[np.ndarray]], head: np.ndarray, size: int, gram: Any
+) -> np.ndarray | None:
+    """Columns far from zero are nearly parallel, so take the steadiest out of the rest."""
+    with np.errstate(all="ignore"):
+        mean = head.mean(0)
+        steadiness = np.nan_to_num(mean[:size] ** 2 / head[:, :size].var(0), posinf=1e30)
+        pivot = int(steadiness.argmax())
+        if steadiness[np.arange(size) != pivot].sum() < 1e3:
+            return _by_gram(chunks, size, gram)
+        shift = np.where(np.arange(len(mean)) == pivot, 0.0, mean / mean[pivot])
+
+    def centred() -> Iterator[np.ndarray]:
+        for rows in chunks():
+            base = rows[:, pivot, None]
+            yield rows - (base[0] if (base == base[0]).all() else base) * shift
+
+    factor = _by_gram(centred, size)
+    if factor is not None:
+        top = factor[:-1] + factor[:-1, pivot, None] * shift
+        factor[:-1] = householder([top], len(shift), len(shift) - size)[:-1]
+    return factor
+
+
+def _by_gram(
+    chunks: Callable[[], Iterator[np.ndarray]], size: int, whole: Any = None
+) -> np.ndarray | None:
+    """The same factor at the cost of XᵀX, or None where squaring would lose digits."""
+    with np.errstate(all="ignore"):
+        gram: Any = whole() if whole else sum(rows.T @ rows for rows in chunks())
+        norms = np.sqrt(np.diag(gram))
+        if not np.all((norms < 1e140) & ((norms > 1e-140) | (np.arange(len(norms)) >= size))):
+            return None
+        norms[norms == 0] = 1.0
+        gram /= norms
+        gram /= norms[:, None]
+        try:
+            upper = np.linalg.cholesky(gram[:size, :size]).T
+        except np.linalg.LinAlgError:
+            return None
+        smallest = _least_eigenvalue(upper)
+        if not smallest > _SAFE_GRAM:
+            return None
+
+    def half(right: np.ndarray) -> np.ndarray:
+        return solve_triangular(upper, right, trans="T", check_finite=False)
+
+    projected = half(gram[:size, size:])
+    left = np.diag(gram)[size:] - (projected**2).sum(0)
+    solution = solve_triangular(upper, projected, check_finite=False)
+    if (left * np.sqrt(smallest) < _SAFE_GRAM * (1 + (solution**2).sum(0))).any():
+        # A close fit: the Gram formula cancels, so take one more step from the true residuals.
+        weights = np.vstack([-solution, np.eye(len(left))]) / norms[:, None]
+        cross, left = np.zeros_like(projected), np.zeros_like(left)
+        for rows in chunks():
+            residual = rows @ weights
+            cross += rows[:, :size].T @ residual
+            left += np.einsum("ij,ij->j", residual, residual)
+        correction = half(cross / norms[:size, None])
+        projected, left = upper @ solution + correction, left - (correction**2).sum(0)
+    last = np.concatenate([np.zeros(size), np.sqrt(np.maximum(left, 0))])
+    return np.vstack([np.hstack([upper, projected]), last]) * norms
+
+
+def _least_eigenvalue(upper: np.ndarray) -> float:
+    """Of upperᵀ upper, by inverse iteration."""
+    vector = np.random.default_rng(0).standard_normal(len(upper))
+    for _ in range(3):
+        vector = cho_solve((upper, False), vector / np.linalg.norm(vector), check_finite=False)
+    return float(1 / np.linalg.norm(vector))
+
+
+def require_full_rank(upper: np.ndarray) -> None:
+    """Raise, with the undetermined direction, if the columns are dependent to rounding error."""
+    norms = np.linalg.norm(upper, axis=0)
+    unit = upper / np.where(norms > 0, norms, 1.0)
+    if len(unit) and not lapack.dtrcon(unit)[0] > 1e-14:
+        pivots = np.abs(np.diag(unit))
+        last = int(np.argmax(pivots <= max(pivots.min(), 1e-14)))
+        direction = np.eye(1, len(unit), last)[0]
+        direction[:last] = -solve_triangular(unit[:last, :last], unit[:last, last])
+        raise SingularError(direction)
+
+
+class Triangular(Gaussian):
+    """The density ∝ exp(−½‖A z + b‖²), from the rows [A b], by QR."""
+
+    name = "QR"
+
+    def __init__(self, rows: list[Any], size: int, *, proper: bool) -> None:
+        columns = rows[0].shape[1]
+        short = [
+            to_dense(r) if r.shape[0] <= 2 * columns else shortened(r, columns - size) for r in rows
+        ]
+        factor = householder([np.vstack(short)], columns, columns - size)
+        self._upper = np.asfortranarray(factor[:size, :size])
+        if not (proper and np.diag(self._upper).all()):
+            require_full_rank(self._upper)
+        self.mean = -self._solve(factor[:size, size:])
+        self.log_det = 2 * float(np.log(np.abs(np.diag(self._upper))).sum())
+
+    def _solve(self, right: np.ndarray, trans: str = "N") -> np.ndarray:
+        return solve_triangular(self._upper, right, trans=trans, check_finite=False)
+
+    def cov_factors(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        root = self._solve(to_dense(rows).T, "T").T
+        return root, root
+
+    def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self._solve(rng.standard_normal((n, len(self.mean))).T).T
+
+
+def shortened(rows: Any, targets: int) -> np.ndarray:
+    """`compress` for rows that exist already."""
+    rows = rows.tocsr() if sparse.issparse(rows) else rows
+    return compress(lambda part: to_dense(rows[part]), rows.shape[0], rows.shape[1], targets)

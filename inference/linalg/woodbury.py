@@ -1,0 +1,112 @@
+"""Fewer rows than coefficients: Woodbury's identity in an orthogonal form, with no d × d array.
+
+The prior is z = m + F t with t ~ N(0, I). The data see t only through the span Q of their rows,
+so a small problem is solved there, and t keeps its prior everywhere else.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack, solve_triangular
+
+from .base import CHUNK, Gaussian, SingularError, to_dense
+from .dense import Triangular, require_full_rank, shortened
+
+_DENSE_PRIOR_LIMIT = 5000
+
+
+class Prior(NamedTuple):
+    mean: np.ndarray  # (size, targets)
+    factor: Any  # F, dense or sparse
+    log_det: float  # of the precision
+
+
+def generative(rows: sparse.csr_array, size: int) -> Prior | None:
+    """Prior rows as a mean and a factor, or None if they are improper or costly to invert."""
+    if rows.shape[0] < size:
+        return None
+    square, diagonal = rows[:, :size], rows.diagonal()[:size]
+    if rows.shape[0] == size and diagonal.all() and square.nnz <= 8 * size:
+        # Each site given its parents: a shallow hierarchy has a short Neumann series.
+        inverse = sparse.diags_array(1 / diagonal, format="csr")
+        step = -(inverse @ (square - sparse.diags_array(diagonal)))
+        factor = term = inverse
+        for _ in range(8):
+            term = step @ term
+            if not term.nnz:
+                log_det = 2 * np.log(np.abs(diagonal)).sum()
+                return Prior(-(factor @ rows[:, size:].toarray()), factor, log_det)
+            factor = factor + term
+    if size > _DENSE_PRIOR_LIMIT:
+        return None
+    full = shortened(rows, rows.shape[1] - size)[:size]
+    try:
+        require_full_rank(full[:, :size])
+    except SingularError:
+        return None
+    factor = solve_triangular(full[:, :size], np.eye(size))
+    return Prior(-factor @ full[:, size:], factor, 2 * np.log(np.abs(np.diag(full))).sum())
+
+
+class Woodbury(Gaussian):
+    name = "Woodbury"
+
+    def __init__(self, prior: Prior, rows: np.ndarray) -> None:
+        size, count = len(prior.mean), len(rows)
+        self._factor = prior.factor
+        offset = np.einsum("ij,jk->ik", rows[:, :size], prior.mean) + rows[:, size:]
+        seen = np.empty((count, size))
+        for start in range(0, count, 16):  # a few rows at a time stay in the cache
+            seen[start : start + 16] = rows[start : start + 16, :size] @ prior.factor
+        # Householder QR keeps the digits of small rows only if the large ones come first.
+        self._order = np.argsort(-np.einsum("ij,ij->j", seen, seen), kind="stable")
+        for row in seen:
+            row[:] = row[self._order]
+        self._packed, self._block, _ = lapack.dgeqrt(min(count, 32), seen.T, overwrite_a=True)
+        small = np.hstack([np.triu(self._packed[:count]).T, offset])
+        self._small = Triangular([small, np.eye(count, small.shape[1])], count, proper=True)
+        self.mean = prior.mean + self._lift(self._small.mean, np.zeros(prior.mean.shape))
+        self.log_det = prior.log_det + self._small.log_det
+
+    def _rotate(self, columns: np.ndarray, trans: str) -> np.ndarray:
+        return lapack.dgemqrt(self._packed, self._block, columns, trans=trans)[0]
+
+    def _lift(self, seen: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """From coordinates in the span of the data, and those outside it, to z."""
+        rest[: len(seen)] = seen
+        t = np.empty_like(rest)
+        t[self._order] = self._rotate(rest, "N")
+        return self._factor @ t
+
+    def cov_factors(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        count = len(self._small.mean)
+        root = self._rotate(to_dense(rows @ self._factor).T[self._order], "T").T
+        root[:, :count] = self._small.cov_factors(root[:, :count])[0]
+        return root, root
+
+    @cached_property
+    def _span(self) -> np.ndarray:
+        """F Q."""
+        count = len(self._small.mean)
+        return self._lift(np.eye(count), np.zeros((len(self.mean), count)))
+
+    def variance(self, rows: Any) -> np.ndarray:
+        """The prior variance less what the data explain; by factors only where that cancels."""
+        step = rows.shape[0] if sparse.issparse(rows) else max(CHUNK // len(self.mean), 1)
+        if rows.shape[0] > max(step, 1):
+            starts = range(0, rows.shape[0], step)
+            return np.concatenate([self.variance(rows[s : s + step]) for s in starts])
+        before = np.asarray(((rows @ self._factor) ** 2).sum(1))
+        seen = rows @ self._span
+        outside = before - (seen**2).sum(1)
+        found = outside + self._small.variance(seen)
+        delicate = np.flatnonzero(found < 1e-3 * before)
+        found[delicate] = super().variance(rows[delicate])
+        return found
+
+    def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self._lift(self._small.noise(rng, n).T, rng.standard_normal((n, len(self.mean))).T).T

@@ -1,0 +1,122 @@
+"""Test what was read from a model against NumPyro's own log density of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import MisreadError
+from ..tracing.compiled import compile_with_data
+from ..tracing.program import Op, Program
+from .call import TRACING, Call
+from .density import Density, Point
+from .fingerprint import watch
+
+_NEGLIGIBLE = 1e-3  # nats: a tenth of a percent of the density
+_RELATIVE = 1e-9  # of the sum of the terms' sizes, which compressed rows keep to 11 digits
+_FAR_OUT = 1e-4  # of how far a point lies below the posterior: as much of an error in a precision
+_UNDERFLOW = -1e100  # a lower log density counts as −∞, since one side may have overflowed
+# Past these, compiling would take over 0.3 s, or JAX's copy of the data would count.
+_COMPILED_OPERATIONS = 400
+_COMPILED_ENTRIES = 2**24
+
+_confirmed: set[tuple] = set()  # kinds of operation whose NumPy form JAX has borne out
+_SIZES = {"shape", "new_sizes", "sizes", "slice_sizes", "start_indices", "limit_indices"}
+
+
+class Probe(NamedTuple):
+    """A point, and the joint log density that was read there."""
+
+    point: Point
+    log_density: float
+
+
+def require_read_right(
+    call: Call, probes: Sequence[Probe], priors: Mapping[str, Any] | None = None
+) -> None:
+    """Raise `MisreadError` unless NumPyro agrees at every probe. The first is in the posterior.
+
+    The call is then watched for changes, with NumPyro's values there as its fingerprint.
+    """
+    density = Density(call, probes[0].point, priors or call.empirical_priors)
+    first = density(probes[0].point)
+    top = _total(density, first)[0]
+    _confirm_with_jax(density, probes[0].point, first)
+    for number, (point, read) in enumerate(probes):
+        own, size = _total(density, density(point) if number else first)
+        allowed = _NEGLIGIBLE + _RELATIVE * size + _FAR_OUT * np.nan_to_num(abs(top - own))
+        if _differ(read, own, allowed) and _differ(read, own, allowed + _rounding(density, point)):
+            where = "the prior's range" if number else "the posterior"
+            raise MisreadError(
+                f"what was read from the model differs from NumPyro's own density of it: at a "
+                f"point in {where}, the log density is {read:.8g}, and NumPyro's is {own:.8g}"
+            )
+    watch(call, probes[0].point, density, first)
+
+
+def _total(density: Density, sites: Mapping[str, np.ndarray]) -> tuple[float, float]:
+    """The log density, and the sum of its terms' sizes."""
+    with np.errstate(all="ignore"):
+        sums = [x.sum() for name, x in sites.items() if density.kinds[name] != "deterministic"]
+        return float(sum(sums)), float(sum(map(abs, sums)))
+
+
+def _differ(read: float, own: float, allowed: float) -> bool:
+    """A NaN is a density of zero, as it is to a sampler."""
+    if not (read > _UNDERFLOW and own > _UNDERFLOW):
+        return read > _UNDERFLOW or own > _UNDERFLOW
+    return read != own and abs(read - own) > allowed
+
+
+def _rounding(density: Density, point: Point) -> float:
+    """How far rounding alone can move NumPyro's density, as where large numbers cancel."""
+    own = _total(density, density(point))[0]
+    moves = [abs(_total(density, density.nudged(point, seed))[0] - own) for seed in range(4)]
+    return float(np.nan_to_num(moves, nan=0.0, posinf=0.0).max())
+
+
+def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.ndarray]) -> None:
+    """The density runs in NumPy, as the reader does. So JAX runs it too if an operation is new."""
+    ops = list(_operations(density.program))
+    kinds = {_kind(op) for op in ops if op.numpy}
+    entries = sum(prod(np.shape(c)) for c in density.program.constants.values())
+    if kinds <= _confirmed or len(ops) > _COMPILED_OPERATIONS or entries > _COMPILED_ENTRIES:
+        return
+    if any(v.aval.dtype in (np.float16, np.float32) for op in ops for v in op.eqn.outvars):
+        return  # JAX would round where the reader does not
+    with TRACING:
+        compiled = compile_with_data(density.traced, dict(point), effort=0)
+    for name, own in compiled(dict(point)).items():
+        if not _alike(found[name], own, 0.0):
+            moved = np.abs(1.0 * density.nudged(point, 0)[name] - found[name])
+            if not _alike(found[name], own, np.nan_to_num(moved).max(initial=0)):
+                raise MisreadError(
+                    f"what was read from the model differs from NumPyro's own density of it: "
+                    f"JAX computes site {name!r} otherwise"
+                )
+    _confirmed.update(kinds)
+
+
+def _alike(first: np.ndarray, second: np.ndarray, rounding: float) -> bool:
+    size = np.abs(1.0 * second[np.isfinite(second)]).max(initial=0)
+    return np.allclose(first, second, 0, 1e-7 * size + rounding, equal_nan=True)
+
+
+def _operations(program: Program) -> Iterator[Op]:
+    for op in program.ops:
+        yield op
+        for body in op.bodies:
+            yield from _operations(body)
+
+
+def _kind(op: Op) -> tuple:
+    """An operation apart from its sizes, so that other data need no compiling."""
+    types = ((v.aval.dtype, v.aval.ndim) for v in op.eqn.invars)
+    plain = (tuple, int, float, str, np.dtype)
+    settings = (
+        repr(x) for k, x in op.eqn.params.items() if k not in _SIZES and isinstance(x, plain)
+    )
+    return op.eqn.primitive, op.eqn.params.get("mode"), *types, *settings

@@ -1,0 +1,1 @@
+"""Closed-form and sampled solutions, with their predictions, LOO values and streams."""

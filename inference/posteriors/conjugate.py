@@ -1,0 +1,330 @@
+"""A posterior in closed form: Gaussian, or normal-inverse-gamma where the noise is unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
+from math import prod
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln
+
+from ..errors import ImproperPosteriorError, NotConjugateError
+from ..linalg.base import Gaussian, SingularError
+from ..linalg.solve import solve
+from ..model.call import Call
+from ..model.replay import require_room
+from ..model.structure import coordinate_name, improper, read_values
+from ..rows.design import Design, inputs
+from ..rows.linear import Stack
+from ..samplers.chains import Chains
+from ..tracing import forms
+from ..tracing.forms import Form
+from ..tracing.interpreter import Interpreter
+from ..tracing.program import Program
+from .empirical import EmpiricalPrior, NoisePrior
+from .sampled import Sampled
+
+MONTE_CARLO_DRAWS = 20_000  # for deterministic sites that are not linear in the Gaussian ones
+
+
+class Solved(NamedTuple):
+    gaussian: Gaussian  # at unit noise
+    point: np.ndarray  # its mean, and a final 1
+    a: np.ndarray  # the posterior of each variance is InverseGamma(a, b); a is infinite if known
+    b: np.ndarray
+    log_evidence: float
+
+    @property
+    def scale2(self) -> np.ndarray:
+        """By group, the factor from unit-noise variances to squared Student-t scales."""
+        return np.where(np.isinf(self.a), 1.0, self.b / self.a)
+
+    @property
+    def inflation(self) -> np.ndarray:
+        """By group, the ratio of a Student-t's variance to its squared scale."""
+        with np.errstate(divide="ignore"):
+            return np.where(self.a > 1, 1 + 1 / (self.a - 1), np.inf)
+
+    def std(self, scale2: np.ndarray, group: np.ndarray) -> np.ndarray:
+        return np.sqrt(scale2 * np.where(scale2 > 0, self.inflation[group], 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """The rows of a prior and of data, and the posterior that they make when first read."""
+
+    call: Call
+    shapes: Mapping[str, tuple[int, ...]]  # of the coordinates of each Gaussian site
+    zero_sum: np.ndarray | None
+    noise: NoisePrior | None
+    prior: Stack
+    data: Stack
+    data_sites: tuple[str, ...]
+    empirical: EmpiricalPrior | None = None  # with it, read `priors` and not `prior` or `noise`
+    closed: bool = False  # to further rows, since its prior follows the data and cannot be redone
+
+    def __reduce__(self) -> tuple:
+        return type(self), tuple(getattr(self, f.name) for f in fields(self))
+
+    def with_data(self, data: Stack, call: Call) -> Self:
+        fixed = (self.shapes, self.zero_sum, self.noise, self.prior)
+        return type(self)(call, *fixed, data, self.data_sites, self.empirical, self.closed)
+
+    @cached_property
+    def empirical_priors(self) -> dict[str, Any]:
+        """The parameters of a prior that follows the data."""
+        return self.empirical.parameters(self.call, self.data) if self.empirical else {}
+
+    @cached_property
+    def priors(self) -> tuple[Stack, NoisePrior | None]:
+        """The priors of the block and of the noise that go with these data."""
+        if self.empirical is None:
+            return self.prior, self.noise
+        return self.empirical.priors(self.call, self.empirical_priors)
+
+    @property
+    def latent(self) -> tuple[str, ...]:
+        return self.call.named("latent")
+
+    @property
+    def deterministic(self) -> tuple[str, ...]:
+        return self.call.named("deterministic")
+
+    @property
+    def chains(self) -> Chains | None:
+        return None
+
+    @property
+    def log_evidence(self) -> float:
+        return self.solved.log_evidence
+
+    @property
+    def log_evidence_error(self) -> float:
+        return 0.0
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(prod, self.shapes.values()))
+
+    @cached_property
+    def group(self) -> np.ndarray:
+        """The noise group of each coordinate."""
+        found = np.zeros(self.size, int)
+        if len(self.prior.counts) > 1:
+            places = []
+            for matrix, _, group in self.priors[0].pieces + self.data.pieces:
+                rows, columns = matrix[:, :-1].nonzero()
+                places.append((columns, np.broadcast_to(group, matrix.shape[0])[rows]))
+            columns, groups = map(np.concatenate, zip(*places, strict=True))
+            found[columns] = groups
+            if (mixed := found[columns] != groups).any():
+                raise NotConjugateError(
+                    f"{coordinate_name(self.call, self.shapes, columns[mixed][0])} is shared by "
+                    "rows with different noise variances. Use fit(), which samples them."
+                )
+        return found
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        try:
+            shapes = list(self.shapes.values())
+            return solve(self.priors[0].matrices, self.data.matrices, shapes, self.zero_sum)
+        except SingularError as error:
+            raise improper(self.call, self.shapes, error) from None
+
+    @cached_property
+    def solved(self) -> Solved:
+        (prior, noise), gaussian = self.priors, self.gaussian
+        both = (prior, self.data)
+        point = np.append(gaussian.mean, 1.0)
+        squares = sum(stack.squares(point) for stack in both)
+        free = np.ones(self.size) if self.zero_sum is None else _free(self.zero_sum)
+        log_evidence = sum(stack.log_norm for stack in both) - gaussian.log_det / 2
+        log_evidence += free.sum() * np.log(2 * np.pi) / 2
+        groups = len(prior.counts)
+        if noise is None:
+            log_evidence -= np.sum(squares) / 2
+            known = np.full(groups, np.inf), np.ones(groups)
+            return Solved(gaussian, point, *known, float(log_evidence))
+        spare = prior.counts + self.data.counts - np.bincount(self.group, free, groups)
+        a, b = noise.a + spare / 2, noise.b + squares / 2
+        if not (a > 0).all():
+            raise ImproperPosteriorError(
+                f"the posterior is improper: {noise.name!r} needs {int(-2 * a.min()) + 1} more "
+                "rows than the fit holds. Add rows, forget less, or give it a proper prior."
+            )
+        log_evidence += (noise.c + gammaln(a) - a * np.log(b)).sum()
+        return Solved(gaussian, point, a, b, float(log_evidence))
+
+    def log_joint(self, z: np.ndarray, variance: np.ndarray) -> float:
+        """The log density of the data and the latent sites, at these coordinates and variances."""
+        (prior, noise), point, logs = self.priors, np.append(z, 1.0), np.log(variance)
+        total = sum(
+            stack.log_norm - (stack.counts * logs + stack.squares(point) / variance).sum() / 2
+            for stack in (prior, self.data)
+        )
+        if noise:  # the density of the site itself, which may be the precision
+            total += (noise.c - (noise.a + noise.sign) * logs - noise.b / variance).sum()
+        return float(total)
+
+    def mean(self, site: str) -> np.ndarray:
+        if self.noise and site == self.noise.name:
+            a, b = self.solved.a, self.solved.b
+            mean = b / a * self.solved.inflation if self.noise.sign > 0 else a / b
+            return mean.reshape(self.noise.shape)
+        form = self._form(site)
+        return self._drawn.mean(site) if form is None else forms.value(form, self.solved.point)
+
+    def std(self, site: str) -> np.ndarray:
+        if self.noise and site == self.noise.name:
+            dof = self.solved.a - (2 if self.noise.sign > 0 else 0)
+            with np.errstate(divide="ignore"):
+                return self.mean(site) / np.sqrt(np.maximum(dof, 0)).reshape(self.noise.shape)
+        form = self._form(site)
+        return self._drawn.std(site) if form is None else self.solved.std(*self._spread_of(site))
+
+    def marginal(self, site: str) -> Any | None:
+        from scipy import stats
+
+        if self.noise and site == self.noise.name:
+            a, b = (x.reshape(self.noise.shape) for x in (self.solved.a, self.solved.b))
+            return (
+                stats.invgamma(a, scale=b) if self.noise.sign > 0 else stats.gamma(a, scale=1 / b)
+            )
+        form = self._form(site)
+        if form is None:
+            return None
+        scale2, group = self._spread_of(site)
+        # A constant gets the least positive scale, which SciPy accepts.
+        mean, scale = self.mean(site), np.maximum(np.sqrt(scale2), np.finfo(float).tiny)
+        return (
+            stats.t(2 * self.solved.a[group], mean, scale)
+            if self.noise
+            else stats.norm(mean, scale)
+        )
+
+    def spread(self, form: Form) -> tuple[np.ndarray, np.ndarray]:
+        """The squared scale of each entry of a form, and its noise group."""
+        design = Design(form, np.arange(self.size + 1))
+        step = max(2**20 // (self.size + 1), 1) if design.density > 0.25 else max(form.size, 1)
+        parts = (slice(s, min(s + step, form.size)) for s in range(0, form.size, step))
+        variance = [self.gaussian.variance(design.rows(part)[:, :-1]) for part in parts]
+        group = self.groups_of(form)
+        assert group is not None
+        return np.concatenate([[], *variance]).reshape(form.shape) * self.solved.scale2[
+            group
+        ], group
+
+    def groups_of(self, form: Form) -> np.ndarray | None:
+        """The noise group of each entry, or None if one mixes several."""
+        found = np.zeros(form.size, int)
+        if len(self.prior.counts) > 1:
+            rows, keys, _ = forms.entries(form)
+            rows, groups = rows[keys < self.size], self.group[keys[keys < self.size]]
+            found[rows] = groups
+            if (found[rows] != groups).any():
+                return None
+        return found.reshape(form.shape)
+
+    def cov(self, sites: Sequence[str], entries: np.ndarray | None = None) -> np.ndarray:
+        sizes = [prod(self.call.sites[site].shape) for site in sites]
+        chosen = np.arange(sum(sizes)) if entries is None else np.asarray(entries)
+        require_room(
+            len(chosen), len(chosen), "Use .std, or the covariance of some entries of .sample()."
+        )
+        noise = self.noise.name if self.noise else None
+        if any(site != noise and self._form(site) is None for site in sites):
+            return self._drawn.cov(sites, entries)
+        keys, parts, own = np.arange(self.size + 1), [], []
+        for site, size in zip(sites, sizes, strict=True):
+            form = None if site == noise else self._form(site)
+            parts.append(
+                sparse.csr_array((size, len(keys))) if form is None else Design(form, keys).sparse
+            )
+            own.append(self.std(site).ravel() ** 2 if form is None else np.zeros(size))
+        rows = sparse.vstack(parts, "csr")[chosen][:, :-1]
+        sd = np.sqrt(self.solved.scale2 * self.solved.inflation)[self.group]
+        if np.isinf(sd).any():
+            return np.full((len(chosen),) * 2, np.inf)
+        # The coefficients' mean does not depend on the noise, so the two are uncorrelated.
+        found = self.gaussian.cov(rows @ sparse.diags_array(sd))
+        found[np.diag_indices_from(found)] += np.concatenate(own)[chosen]
+        return found
+
+    def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
+        require_room(n, self.size, "Ask for fewer draws.")
+        rng, solved = np.random.default_rng(seed), self.solved
+        draws, variance = self.gaussian.noise(rng, n), np.ones((n, 1))
+        if self.noise:
+            variance = solved.b / rng.gamma(solved.a, size=(n, len(solved.a)))
+            draws *= np.sqrt(variance)[:, self.group if len(solved.a) > 1 else [0]]
+        draws += solved.point[:-1]
+        return self.values_at(draws, variance)
+
+    def draws(self, chains: int = 4, length: int = 1000, seed: int = 0) -> dict[str, np.ndarray]:
+        drawn = self.sample(chains * length, seed)
+        return {site: x.reshape(chains, length, *x.shape[1:]) for site, x in drawn.items()}
+
+    def values_at(self, draws: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
+        """The latent sites, from coordinates and noise variances with one draw in each row."""
+        n, found = len(draws), {}
+        if self.noise:
+            found[self.noise.name] = (variance**self.noise.sign).reshape(n, *self.noise.shape)
+        start = 0
+        for site, shape in self.shapes.items():
+            values, start = draws[:, start : start + prod(shape)], start + prod(shape)
+            if self.call.sites[site].coordinates is not None:
+                matrix = Design(self._values[site], np.arange(self.size + 1)).sparse
+                values = (matrix[:, :-1] @ draws.T).T
+                values += matrix[:, [-1]].toarray().T
+            found[site] = values.reshape(n, *self.call.sites[site].shape)
+        return {site: found[site] for site in self.latent}
+
+    def as_draws(self, n: int) -> Sampled:
+        """The same posterior as independent draws, for what has no closed form."""
+        n = max(1000, min(n, 5 * 10**7 // max(self.size, 1)))
+        return Sampled(self.call, Chains({k: x[None] for k, x in self.sample(n, 0).items()}))
+
+    def forms_of(
+        self, program: Program, shapes: Mapping[str, tuple[int, ...]], *data: np.ndarray
+    ) -> list[Form | None]:
+        """A program's outputs as forms, with None for those that read more than the block."""
+        reader = Interpreter(self.size)
+        found = reader.run(program, [*inputs(reader, shapes, list(self.shapes)).values(), *data])
+        return [None if value is None else reader.form(value) for value in found]
+
+    @cached_property
+    def _drawn(self) -> Sampled:
+        return self.as_draws(MONTE_CARLO_DRAWS)
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        """The forms of the sites that are not plain coordinates."""
+        names = [n for n in self.shapes if self.call.sites[n].coordinates is not None]
+        names += self.deterministic
+        program, shapes = read_values(
+            self.call, self.shapes, lambda t: [t[n]["value"] for n in names]
+        )
+        return dict(zip(names, self.forms_of(program, shapes), strict=True))
+
+    @cached_property
+    def _spread_of(self) -> Callable[[str], tuple[np.ndarray, np.ndarray]]:
+        return cache(lambda site: self.spread(cast("Form", self._form(site))))
+
+    def _form(self, site: str) -> Form | None:
+        if site in self.shapes and self.call.sites[site].coordinates is None:
+            return inputs(Interpreter(self.size), self.shapes, list(self.shapes))[site]
+        form = self._values[site]
+        return None if form is None or self.groups_of(form) is None else form
+
+
+def _free(zero_sum: np.ndarray) -> np.ndarray:
+    """One for each coordinate, but zero for the first of each constrained group."""
+    free = np.ones(len(zero_sum))
+    groups, first = np.unique(zero_sum, return_index=True)
+    free[first[groups >= 0]] = 0
+    return free

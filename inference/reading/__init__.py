@@ -1,1 +1,0 @@
-"""From a NumPyro model to Gaussian rows: the trace, the affinity proof and the design."""

@@ -1,0 +1,1 @@
+"""The Gaussian sites of a model as whitened, compressed rows."""

@@ -1,0 +1,1 @@
+"""Importance sampling, the search for modes, and NUTS."""

@@ -1,0 +1,212 @@
+"""Sample the sites outside the Gaussian block, with the block integrated out."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ..model.call import float64
+from . import importance
+from .chains import Chains, Run
+from .coverage import crosses_between, passes_a_peak
+from .marginal_model import marginal_model
+from .nuts import Sampler, warn_if_unmixed
+from .psis import pareto_k
+from .search import Effort, Landscape, search, shares
+from .target import Target
+
+IMPORTANCE_LIMIT = 16  # sampled parameters; with more, NUTS is the better sampler
+_FEWEST_PROPOSALS = 2000  # to judge a proposal by
+_EFFICIENT = 0.25  # effective proposals for each draw, which leaves 1,000 of the default 4,000
+_HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to, or to start from
+_MAX_K = 0.7  # above which importance ratios converge too slowly (Vehtari and others, 2024)
+_LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
+_MOST_THINNING = 16  # proposals for each draw, where NUTS could not take over
+
+_UNFINISHED = "the search for modes did not finish"
+_UNWEIGHED = "the chains do not cover the modes in proportion"
+_WARNINGS = {
+    _UNFINISHED: "The search for modes was still finding new ones, or ripples too fine to resolve, "
+    "when it ended, so the posterior may lack some, and no evidence is given.",
+    _UNWEIGHED: "The posterior has several modes, and NUTS does not move between them, so the "
+    "draws may lack some or give them the wrong weights.",
+}
+_ADVICE = "Narrow the priors, or remove a symmetry with a positive or ordered prior."
+
+
+class _Trial(NamedTuple):
+    """Draws from one proposal, and how well it did."""
+
+    draws: dict[str, np.ndarray]  # every latent site, as chains
+    proposed: importance.Proposed
+    ratios: np.ndarray  # their log importance ratios
+    k_hat: float
+    thinning: int
+
+    @property
+    def efficiency(self) -> float:
+        return importance.efficiency(self.ratios)
+
+    @property
+    def heaviest(self) -> float:
+        """The largest share of the weight that one proposal holds."""
+        return float(1 / np.exp(self.ratios - self.ratios.max()).sum())
+
+    @property
+    def passes(self) -> bool:
+        tail_is_safe = self.k_hat < _MAX_K or self.heaviest < _LIGHT
+        return tail_is_safe and self.efficiency * self.thinning > _EFFICIENT
+
+    def describe(self, modes: int) -> str:
+        excuse = f", but no draw has over {self.heaviest:.2%} of the weight"
+        return (
+            "importance sampling"
+            + f" over {modes} modes" * (modes > 1)
+            + f" (k̂ = {self.k_hat:.2f}{excuse * (self.k_hat >= _MAX_K)})"
+        )
+
+
+def sample_marginal(
+    target: Target, seed: int, draws: int, chains: int, progress: bool | None
+) -> Run | None:
+    """Draws of every latent site, or None if only plain NUTS can sample them."""
+    rng, trial = np.random.default_rng(seed), None
+    effort, landscape = Effort.at_cost(target.width, target.intricate), Landscape([], [], True)
+    why = f"{target.k} sampled parameters are too many for importance sampling"
+    if target.k <= IMPORTANCE_LIMIT:
+        why = "importance sampling found no mode"
+        landscape = search(target.density, target.prior.far, target.k, effort, rng)
+    if landscape.modes:
+        target.settle(landscape.modes[0].point)
+        trial = _best_trial(target, landscape, draws, chains, rng, progress)
+    doubt = "" if landscape.complete else _UNFINISHED
+    if trial is not None:
+        if trial.passes:
+            found = Chains(trial.draws, pareto_k=trial.k_hat)
+            evidence = (None, None) if doubt else importance.evidence(trial.ratios)
+            method = trial.describe(len(landscape.modes)) + _flag(doubt)
+            return Run(found, method, *evidence)
+        why = f"importance sampling had k̂ = {trial.k_hat:.2f} and efficiency {trial.efficiency:.0%}"
+    if not target.collapsed.engine.differentiable:
+        _flag(doubt or _UNWEIGHED * (len(landscape.modes) > 1))
+        return None
+
+    found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
+    warn_if_unmixed(found)
+    flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
+    points = target.unconstrained(flat).reshape(chains, draws, -1)
+    if not crosses_between(points, landscape.modes) or passes_a_peak(
+        target.density, target.prior.far, points, effort, rng
+    ):
+        doubt = doubt or _UNWEIGHED
+    block = {
+        name: x.reshape(chains, draws, *x.shape[1:])
+        for name, x in target.block_given(flat, rng).items()
+    }
+    found = replace(found, draws={**found.draws, **block})
+    return Run(found, f"NUTS ({why}){_flag(doubt)}")
+
+
+def _flag(doubt: str) -> str:
+    """Warn of a doubt, if there is one, and return the words that the method's name gets."""
+    if not doubt:
+        return ""
+    warnings.warn(f"{_WARNINGS[doubt]} {_ADVICE}", stacklevel=5)
+    return f", though {doubt}"
+
+
+def _best_trial(
+    target: Target,
+    landscape: Landscape,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> _Trial | None:
+    """Adapt a proposal and draw from it; while that fails its checks, again with larger pilots."""
+    proposal = importance.first_proposal(landscape)
+    trial: _Trial | None = None
+    # NUTS cannot weigh several modes, so there it is worth making many proposals for each draw.
+    rough = len(landscape.modes) > 1 or bool(landscape.floors)
+    for boost in (1, 2, 4):
+        failed = None if trial is None else trial.proposed
+        adapted = importance.adapt(target.density, proposal, rng, boost, failed)
+        if adapted is None:
+            break
+        proposal, quality = adapted
+        thinning = int(np.clip(1.5 * boost / quality, 1, _MOST_THINNING)) if rough else 1
+        trial = _try(target, proposal.guarded(), draws, chains, thinning, rng, progress)
+        # On a rough density, one heavy draw marks a place that the proposal has yet to cover.
+        if trial.passes and (trial.heaviest < _LIGHT or not rough):
+            break
+        if trial.efficiency < _HOPELESS and not rough:
+            break
+    return trial
+
+
+def _try(
+    target: Target,
+    proposal: importance.Proposal,
+    draws: int,
+    chains: int,
+    thinning: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> _Trial:
+    """Metropolis chains with `thinning` proposals for each draw."""
+    n = max(draws, -(-_FEWEST_PROPOSALS // chains)) * chains * thinning
+    points = proposal.sample(rng, n)
+    logs, values = _evaluate(target, points, rng if thinning == 1 else None, progress)
+    proposed = importance.Proposed(proposal, points, logs)
+    ratios = proposed.ratios()
+    held = importance.metropolis(ratios, chains, rng)[:, thinning - 1 :: thinning][:, :draws]
+    if thinning > 1:  # the block is drawn only at the points that are kept
+        values = _evaluate(target, points[held.ravel()], rng, progress)[1]
+        held = np.arange(held.size).reshape(held.shape)
+    found = {name: values.pop(name)[held] for name in target.collapsed.analysis.shapes}
+    return _Trial(found, proposed, ratios, pareto_k(ratios), thinning)
+
+
+def _evaluate(
+    target: Target, points: np.ndarray, rng: np.random.Generator | None, progress: bool | None
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The log density and the sampled sites at each point; with `rng` the block too."""
+    n, done, call = len(points), 0, target.collapsed.analysis.call
+    names = target.collapsed.sampled if rng is None else call.named("latent")
+    logs, values = np.empty(n), {name: np.empty((n, *call.sites[name].shape)) for name in names}
+    with tqdm(total=n, desc="fit", delay=0 if progress else 5, disable=progress is False) as bar:
+        for heights, found in target.batches(points, rng):
+            part = slice(done, done := done + len(heights))
+            logs[part] = heights
+            for name, x in found.items():
+                values[name][part] = x
+            bar.update(len(heights))
+    return logs, values
+
+
+def _by_nuts(
+    target: Target,
+    landscape: Landscape,
+    trial: _Trial | None,
+    seed: int,
+    draws: int,
+    chains: int,
+    progress: bool | None,
+) -> Chains:
+    """NUTS on the marginal, with the chains shared out over the modes by their mass."""
+    near, starts, modes = None, None, landscape.modes
+    if trial is not None and trial.efficiency > _HOPELESS:
+        near = {name: np.concatenate(trial.draws[name]) for name in target.collapsed.sampled}
+    if len(modes) > 1 or landscape.floors:
+        chosen = np.searchsorted(np.cumsum(shares(modes)), (np.arange(chains) + 0.5) / chains)
+        starts = np.array([modes[n].point for n in chosen])
+    with float64(target.collapsed.analysis.call):
+        sampler = Sampler(
+            partial(marginal_model, target.collapsed), near=near, warmup=500 if near else 1000
+        )
+    return sampler.run(seed, draws, chains, accept=0.9, progress=progress, starts=starts)

@@ -1,0 +1,307 @@
+"""NumPyro's NUTS kernel, compiled once and run on a thread for each core."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
+from numbers import Integral
+from threading import Event
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer import init_to_uniform
+from numpyro.infer.hmc import hmc
+from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, unconstrain_fn
+from tqdm.auto import tqdm
+
+from ..model.call import Call, float64
+from ..model.indices import require_valid_indices
+from ..model.replay import Draws, require_room, size_of
+from ..model.scans import ReadOrder
+from ..tracing.compiled import compile_with_data
+from ..tracing.program import evaluate
+from .chains import Chains
+from .convergence import by_parameter, r_hat
+
+STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
+MAX_DENSE = 500  # parameters, for a dense preconditioner
+_UNLIMITED = 2**30  # leapfrog steps, far more than a stride can take
+
+
+def run_untouched(
+    call: Call, seed: int, draws: int, chains: int, progress: bool | None
+) -> tuple[Sampler, Chains]:
+    require_valid_indices(call, always=True)
+    require_run(draws, chains, size_of(call, call.named("latent")))
+    with float64(call):
+        sampler = Sampler(call.run)
+    try:
+        return sampler, sampler.run(seed, draws, chains, progress=progress)
+    except NoStartError:
+        call.require_finite()
+        raise
+
+
+class NoStartError(ValueError):
+    """The density or its gradient is not finite wherever a chain was started."""
+
+
+class Frame(NamedTuple):
+    """Coordinates in which an unconstrained point is centre + factor · position."""
+
+    centre: Any
+    factor: Any  # a matrix, or the diagonal of one
+
+    @staticmethod
+    def whitening(points: np.ndarray) -> Frame:
+        """The mean and a square root of the covariance, or of its diagonal, of rough draws."""
+        points = points[np.isfinite(points).all(1)]  # not those on the edge of their support
+        centre, scale = points.mean(0), points.std(0)
+        scale = np.where(scale > 0, scale, 1.0)
+        if len(centre) > min(MAX_DENSE, len(points) // 4):
+            return Frame(centre, scale)
+        _, spread, axes = np.linalg.svd((points - centre) / scale / np.sqrt(len(points)), False)
+        return Frame(centre, scale[:, None] * axes.T * np.maximum(spread, 1e-12))
+
+    def points(self, positions: Any) -> Any:
+        diagonal = self.factor.ndim == 1
+        return self.centre + (positions * self.factor if diagonal else positions @ self.factor.T)
+
+    def positions(self, points: np.ndarray) -> np.ndarray:
+        if self.factor.ndim == 1:
+            return (points - self.centre) / self.factor
+        return np.linalg.solve(self.factor, (points - self.centre).T).T
+
+    def plain(self) -> Frame:
+        """The model's own coordinates, in the same shapes, so that nothing is compiled again."""
+        ones = np.ones(len(self.centre))
+        return Frame(np.zeros(len(ones)), ones if self.factor.ndim == 1 else np.diag(ones))
+
+
+class Sampler:
+    """A compiled sampler of a model without arguments, which can be run again and again.
+
+    `near` holds rough posterior draws of every latent site, each of shape (n, ...). The sampler
+    then moves in coordinates that whiten them, and starts from twice their spread. That changes
+    how fast the chains mix, and which mode they are likely to stay in.
+
+    A point holds the latent sites' unconstrained values, joined in the order of `shapes`.
+    """
+
+    def __init__(
+        self,
+        model: Callable[[], Any],
+        *,
+        warmup: int = 1000,
+        dense_mass: bool = False,
+        near: Draws | None = None,
+    ) -> None:
+        self._model = lambda: handlers.seed(model, 0)()
+        self.warmup, self._dense_mass = warmup, dense_mass
+        with jax.enable_x64(True):
+            self.shapes, self._values = _free_shapes(model)
+            self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
+            self.near = None if near is None else self.unconstrain(near)
+        origin = np.zeros(self.size)
+        frame = Frame(origin, origin + 1) if self.near is None else Frame.whitening(self.near)
+        self.frame = frame
+        self._start = compile_with_data(self._first_state, frame, origin, 0, effort=0)
+        state = self._start(frame, origin, 0)
+        self._advance = compile_with_data(self._stride, frame, state, 0.8, _UNLIMITED)
+
+    def run(
+        self,
+        seed: int,
+        draws: int,
+        chains: int,
+        *,
+        accept: float = 0.8,
+        progress: bool | None = None,
+        starts: np.ndarray | None = None,
+    ) -> Chains:
+        """Warm up and sample the latent sites.
+
+        `accept` is the target acceptance rate, and `starts` holds points for the first chains.
+        """
+        require_run(draws, chains, self._values)
+        total = -(-(self.warmup + draws) // STRIDE) * STRIDE
+        generators = np.random.default_rng(seed).spawn(chains)
+        stopped = Event()
+        given = [] if starts is None else list(starts[:chains])
+        states = [self._begin(*pair) for pair in zip_longest(generators, given)]
+
+        def chain(state: Any) -> Any:
+            kept = []
+            for done in range(0, total, STRIDE):
+                if stopped.is_set():
+                    return None
+                state, (_, *output) = self._advance(self.frame, state, float(accept), _UNLIMITED)
+                rows = slice(max(self.warmup - done, 0), self.warmup + draws - done)
+                kept.append(jax.tree.map(lambda x, rows=rows: x[rows].copy(), output))
+                bar.update(STRIDE)
+            return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+
+        delay = 0 if progress else 5
+        with (
+            tqdm(total=total * chains, desc="NUTS", delay=delay, disable=progress is False) as bar,
+            ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool,
+        ):
+            try:
+                results = list(pool.map(chain, states))
+            finally:
+                stopped.set()
+        values, stats = jax.tree.map(lambda *parts: np.stack(parts), *results)
+        return Chains({site: values[site] for site in self.shapes}, stats)
+
+    def walk(
+        self, frame: Frame, point: np.ndarray, seed: int, steps: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One chain's points and log densities, a stride at a time, with its warm-up.
+
+        It ends after about `steps` leapfrog steps, or at once if it cannot start at the point.
+        """
+        state = self._start(frame, frame.positions(point), seed)
+        while steps > 0 and _can_move(state):
+            state, (positions, _, stats) = self._advance(frame, state, 0.8, steps)
+            steps -= int(stats["n_steps"].sum())
+            made = stats["n_steps"] > 0
+            yield frame.points(positions[made]), stats["lp"][made]
+
+    def unconstrain(self, values: Draws) -> np.ndarray:
+        """The points of draws of shape (n, ...)."""
+
+        def one(point: Draws) -> jax.Array:
+            free = unconstrain_fn(self._model, (), {}, point)
+            return jnp.concatenate([jnp.ravel(free[site]) for site in self.shapes])
+
+        given = {site: np.array(values[site], dtype=np.float64) for site in self.shapes}
+        return evaluate(jax.vmap(one), given)
+
+    def log_density(self, point: jax.Array) -> jax.Array:
+        """Of the model at a point, for JAX to trace."""
+        return -potential_energy(self._model, (), {}, self._free(point))
+
+    def _begin(self, generator: np.random.Generator, point: np.ndarray | None) -> Any:
+        """A state with a finite density and gradient, at the point if it has them."""
+        for attempt in range(100):
+            if point is not None and not attempt:
+                position = self.frame.positions(point)
+            elif self.near is not None:
+                position = (1 + 0.5**attempt) * self.frame.positions(generator.choice(self.near))
+            else:
+                position = generator.uniform(-2, 2, self.size)
+            state = self._start(self.frame, position, int(generator.integers(2**31)))
+            if _can_move(state):
+                return state
+        raise NoStartError(
+            "the model's log density or its gradient is not finite at any starting point. Look "
+            "for an observation outside its distribution's support, or a scale of zero or less."
+        )
+
+    def _free(self, point: jax.Array) -> dict[str, jax.Array]:
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
+        parts = jnp.split(point, ends[:-1])
+        return {k: x.reshape(s) for (k, s), x in zip(self.shapes.items(), parts, strict=True)}
+
+    def _kernel(
+        self, frame: Frame, start: Any, accept: Any, key: jax.Array
+    ) -> tuple[Any, Callable[..., Any]]:
+        begin, step = hmc(lambda position: -self.log_density(frame.points(position)))
+        state = begin(
+            start,
+            self.warmup,
+            dense_mass=self._dense_mass,
+            target_accept_prob=accept,
+            trajectory_length=None,
+            rng_key=key,
+        )
+        return state, step
+
+    def _first_state(self, frame: Frame, position: jax.Array, seed: jax.Array) -> Any:
+        return self._kernel(frame, position, 0.8, jax.random.PRNGKey(seed))[0]
+
+    def _stride(self, frame: Frame, state: Any, accept: jax.Array, steps: jax.Array) -> Any:
+        """Some transitions. Those after `steps` leapfrog steps stay put, and count no steps."""
+        start = ParamInfo(state.z, state.potential_energy, state.z_grad)
+        _, step = self._kernel(frame, start, accept, state.rng_key)
+
+        def transition(carry: Any, _: None) -> Any:
+            state, left = carry
+            state = jax.lax.cond(left > 0, step, lambda same: same, state)
+            stats = {
+                "diverging": state.diverging,
+                "energy": state.energy,
+                "lp": -state.potential_energy,
+                "n_steps": state.num_steps * (left > 0),
+                "acceptance_rate": state.accept_prob,
+                "step_size": state.adapt_state.step_size,
+            }
+            order = ReadOrder()
+            with order:
+                values = constrain_fn(self._model, (), {}, self._free(frame.points(state.z)))
+            return (state, left - stats["n_steps"]), (state.z, order.restore(values), stats)
+
+        (state, _), output = jax.lax.scan(transition, (state, steps), length=STRIDE)
+        return state, output
+
+
+def _can_move(state: Any) -> bool:
+    return bool(np.isfinite(state.potential_energy) and np.isfinite(state.z_grad).all())
+
+
+def require_run(draws: int, chains: int, size: int) -> None:
+    """Refuse a run that makes no sense, or whose draws would not fit in memory."""
+    for name, count in [("draws", draws), ("chains", chains)]:
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"{name} is {count!r}; give a positive integer")
+    require_room(draws * chains, size, "Ask for fewer draws, or use a part of the data.")
+
+
+def warn_if_unmixed(chains: Chains, stacklevel: int = 3) -> None:
+    """Warn about chains that are plainly not draws from the posterior."""
+    diverged = float(np.mean(chains.stats.get("diverging", 0)))
+    faults = [f"{diverged:.0%} of the transitions diverged"] if diverged > 0.01 else []
+    for site, values in chains.draws.items():
+        worst = np.nan_to_num(r_hat(by_parameter(values))).max(initial=0)
+        if worst > 1.1:
+            faults.append(f"R-hat of {site!r} is {worst:.3g}")
+    if faults:
+        advice = "Read .summary(), and reparameterise the model or ask for more draws."
+        warnings.warn(f"NUTS did not mix: {'; '.join(faults[:4])}. {advice}", stacklevel=stacklevel)
+
+
+def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], int]:
+    """The unconstrained shape of each latent site, and the number of values in one draw."""
+    shapes, sizes = {}, []
+
+    def start(site: dict[str, Any]) -> Any:
+        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+            raise ValueError(
+                f"the plate {site['name']!r} is subsampled, and NUTS needs all the data. "
+                "Remove subsample_size."
+            )
+        if site["type"] == "sample" and not site["is_observed"] and site["fn"].support.is_discrete:
+            raise ValueError(
+                f"the latent site {site['name']!r} is discrete, and NUTS needs gradients. "
+                "Sum it out, for example with a Mixture distribution, or pass its observed values."
+            )
+        return init_to_uniform(site)
+
+    def visit() -> None:
+        started = handlers.substitute(handlers.seed(model, 0), substitute_fn=start)
+        for name, site in handlers.trace(started).get_trace().items():
+            if site["type"] == "sample" and not site["is_observed"]:
+                shapes[name] = biject_to(site["fn"].support).inverse_shape(site["value"].shape)
+                sizes.append(site["value"].size)
+
+    jax.eval_shape(visit)
+    if not shapes:
+        raise ValueError("the model has no latent site, so there is nothing to sample")
+    return shapes, sum(sizes)

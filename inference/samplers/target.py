@@ -1,0 +1,121 @@
+"""The marginal density of the sampled sites on an unconstrained space, for many points at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import potential_energy
+
+from ..linalg.arrays import NUMPY
+from ..model.call import float64
+from ..rows.collapsed import Collapsed
+from ..tracing.batching import ENTRIES, Batched
+from .priors import PriorPoints
+
+
+class Target:
+    """It runs in NumPy, so nothing is compiled."""
+
+    def __init__(self, collapsed: Collapsed) -> None:
+        self.collapsed = collapsed
+        call = collapsed.analysis.call
+        self.prior = PriorPoints(call, collapsed.sampled)
+        shapes = self.prior.shapes
+        ends = np.cumsum([prod(shape) for shape in shapes.values()], dtype=int)
+        self.k = int(ends.max(initial=0))
+
+        def at(point: Any) -> tuple[Any, Any, list[Any]]:
+            parts, values = jnp.split(point, ends[:-1]), {}
+            free = {name: x.reshape(shapes[name]) for name, x in zip(shapes, parts, strict=False)}
+            with handlers.block():
+                energy = potential_energy(lambda: values.update(collapsed.rest()), (), {}, free)
+            return -energy, collapsed.coefficients(values), [values[name] for name in shapes]
+
+        with float64(call):
+            self._at = Batched(at, np.zeros(self.k))
+        self.settle(np.zeros(self.k))
+
+    def settle(self, point: np.ndarray) -> None:
+        self.collapsed.settle(self._at.single(point)[1])
+
+    @property
+    def width(self) -> int:
+        """The entries of one point's working arrays, which is roughly what a point costs."""
+        return self.collapsed.engine.width + self._at.width
+
+    @cached_property
+    def intricate(self) -> bool:
+        """Whether the sampled sites set more coefficients than scales and their products would.
+
+        They then reach the rows through the data, as a period or a change point does.
+        """
+        return self._at.single(np.zeros(self.k))[1].size > 2 * (self.k + 1) ** 2
+
+    def unconstrained(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The points, of shape (n, k), at which the sampled sites have these values."""
+        call, names = self.collapsed.analysis.call, self.collapsed.sampled
+
+        def point(*given: Any) -> Any:
+            sites = call.trace(dict(zip(names, given, strict=True)))
+            free = [biject_to(sites[n]["fn"].support).inv(sites[n]["value"]) for n in names]
+            return jnp.concatenate([jnp.ravel(x) for x in free])
+
+        with float64(call):
+            function = Batched(point, *(values[name][0] for name in names))
+        return np.concatenate([x for (x,) in function(*(values[name] for name in names))])
+
+    def prior_points(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """Finite points of shape (n, k), spread over the prior's range, or near 0 if it is flat."""
+        return self.prior(rng, n)
+
+    def density(self, points: np.ndarray) -> np.ndarray:
+        """The log density at points of shape (n, k); −∞ where it cannot be computed."""
+        return np.concatenate([np.zeros(0), *(logs for logs, _ in self.batches(points, None))])
+
+    def batches(
+        self, points: np.ndarray, rng: np.random.Generator | None
+    ) -> Iterator[tuple[np.ndarray, dict]]:
+        """The log density and the sampled sites; with `rng` the block too."""
+        valid, done = np.isfinite(points).all(1), 0
+        for prior, phi, *values in self._at(np.where(valid[:, None], points, 0.0)):
+            logs, block = self._integrate(phi, rng)
+            logs = np.where(valid[done : (done := done + len(logs))], logs + prior, np.nan)
+            yield (
+                np.where(np.isfinite(logs), logs, -np.inf),
+                dict(zip(self.collapsed.sampled, values, strict=True)) | block,
+            )
+
+    def block_given(
+        self, values: Mapping[str, np.ndarray], rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """One draw of the block for each of the sampled sites' values, of shape (n, ...)."""
+        names = self.collapsed.sampled
+        function = Batched(
+            lambda *x: self.collapsed.coefficients(dict(zip(names, x, strict=True))),
+            *(values[n][0] for n in names),
+        )
+        parts = [self._integrate(phi, rng)[1] for (phi,) in function(*(values[n] for n in names))]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _integrate(
+        self, phi: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, dict]:
+        width = self.collapsed.engine.width
+        step = max(ENTRIES // width, 16) if width < ENTRIES else 1
+        logs, blocks = [], []
+        with np.errstate(all="ignore"):
+            for start in range(0, len(phi), step):
+                part = np.ascontiguousarray(phi[start : start + step].T)
+                found, z = self.collapsed.log_density(NUMPY, part, rng)
+                logs.append(found)
+                blocks.append({} if rng is None else self.collapsed.block(part, z))
+        return np.concatenate(logs), {
+            name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]
+        }

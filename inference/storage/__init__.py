@@ -1,0 +1,1 @@
+"""Results as named arrays, in files and in pickles."""

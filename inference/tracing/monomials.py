@@ -1,0 +1,134 @@
+"""The keys of monomials, and the coefficients that they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from . import forms
+from .forms import Block, Form, PerEntry, Term
+
+# How two coefficients make a third. A gate gives the first where the second is 1, and zero where
+# it is 0, even if the first is then NaN.
+TIMES, OVER, GATE = 1, -1, 0
+
+
+class Monomials:
+    """The monomial φ[c]·z[j] has the key c·(size + 1) + j, where φ[0] = 1 and z[size] = 1.
+
+    A coefficient φ[c] is an entry of a value that depends on the sampled sites alone, or the
+    product, ratio or gate of two earlier coefficients.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.count = 1
+        self._one = np.asarray(size)
+        self._entries: dict[int, int] = {}  # the first coefficient of each variable
+        self._products: dict[tuple[int, int, int], int] = {}  # by (left, right, how)
+
+    def split(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficient and the coordinate of each key."""
+        return np.divmod(keys, self.size + 1)
+
+    def constant(self, values: np.ndarray) -> Form:
+        values = np.asarray(values, dtype=np.float64)
+        return Form(values.shape, (PerEntry(self._one, forms.compact(values)),))
+
+    def coordinates(self, start: int, shape: tuple[int, ...]) -> Form:
+        keys = np.arange(start, start + prod(shape)).reshape(shape)
+        return Form(shape, (PerEntry(keys, np.ones(())),))
+
+    def entries(self, variable: int, shape: tuple[int, ...]) -> Form:
+        """A coefficient for each entry of a variable."""
+        if variable not in self._entries:
+            self._entries[variable] = self.count
+            self.count += prod(shape)
+        numbers = self._entries[variable] + np.arange(prod(shape)).reshape(shape)
+        keys = np.asarray(numbers * (self.size + 1) + self.size)
+        return Form(shape, (PerEntry(keys, np.ones(())),))
+
+    def combine(self, keys: np.ndarray, coefficients: np.ndarray, how: int) -> np.ndarray:
+        """The keys of monomials multiplied, divided or gated by coefficients."""
+        own, coordinate = self.split(keys)
+        if how != OVER and not own.any():
+            return np.asarray(coefficients * (self.size + 1) + coordinate)
+        known = self.count
+        pairs = np.asarray(own * known + coefficients)
+        distinct, place = forms.renumber(pairs.ravel())
+        numbers = [self._product(p // known, p % known, how) for p in distinct.tolist()]
+        numbers_by_entry = np.array(numbers, int)[place].reshape(pairs.shape)
+        return np.asarray(numbers_by_entry * (self.size + 1) + coordinate)
+
+    def times(self, form: Form, factor: PerEntry, how: int, shape: tuple[int, ...]) -> Form:
+        """A form multiplied, divided or gated, entry by entry, by one coefficient each."""
+        coefficients = self.split(factor.keys)[0]
+        terms: list[Term] = []
+        numbers = 1 / factor.values if how == OVER else factor.values
+        for term in forms.scaled(form, numbers, shape).terms:
+            if isinstance(term, PerEntry):
+                terms.append(PerEntry(self.combine(term.keys, coefficients, how), term.values))
+            elif coefficients.size == 1:
+                terms.append(Block(term.matrix, self.combine(term.keys, coefficients.item(), how)))
+            else:
+                rows, keys, values = forms.entries(Form(shape, (term,)))
+                keys = self.combine(keys, forms.spread(coefficients, shape)[rows], how)
+                terms.append(forms.gathered(prod(shape), rows, keys, values))
+        return Form(shape, tuple(terms))
+
+    def evaluator(self, wanted: np.ndarray) -> tuple[list[int], Callable[[Any, Sequence], Any]]:
+        """The variables that some coefficients need, and `f(xp, their values) -> φ[wanted]`."""
+        factors = {number: key for key, number in self._products.items()}
+        needed = {0, *wanted.tolist()}
+        for number in reversed(factors):
+            if number in needed:
+                needed.update(factors[number][:2])
+        depth: dict[int, int] = {}
+        levels: dict[tuple[int, int], list[int]] = {}
+        for number, (left, right, how) in factors.items():
+            if number in needed:
+                depth[number] = 1 + max(depth.get(left, 0), depth.get(right, 0))
+                levels.setdefault((depth[number], how), []).append(number)
+
+        plain = np.array(sorted(needed - depth.keys()))
+        starts = np.array(list(self._entries.values()), int)
+        owner = np.searchsorted(starts, plain[1:], side="right") - 1
+        used, first = np.unique(owner, return_index=True)
+        offsets = np.split(plain[1:] - starts[owner], first[1:]) if len(used) else []
+        order = np.concatenate([plain, *(levels[level] for level in sorted(levels))])
+        sorter = np.argsort(order)
+
+        def place(numbers: Any) -> np.ndarray:
+            return sorter[np.searchsorted(order, numbers, sorter=sorter)]
+
+        steps: list[tuple[Any, ...]] = [
+            (*(place([factors[n][side] for n in levels[level]]) for side in (0, 1)), level[1])
+            for level in sorted(levels)
+        ]
+        final = place(wanted)
+
+        def evaluate(xp: Any, values: Sequence[Any]) -> Any:
+            picked = [xp.ravel(v)[at].astype(float) for v, at in zip(values, offsets, strict=True)]
+            table = xp.concatenate([xp.ones(1), *picked])
+            for left, right, how in steps:
+                table = xp.concatenate([table, _combined(xp, table[left], table[right], how)])
+            return table[final]
+
+        variables = list(self._entries)
+        return [variables[i] for i in used], evaluate
+
+    def _product(self, left: int, right: int, how: int) -> int:
+        if right == 0 or (left == 0 and how != OVER):
+            return left + right
+        number = self._products.setdefault((left, right, how), self.count)
+        self.count = max(self.count, number + 1)
+        return number
+
+
+def _combined(xp: Any, left: Any, right: Any, how: int) -> Any:
+    if how == GATE:
+        return xp.where(right == 0, 0.0, left)
+    return left * right if how == TIMES else left / right
