@@ -1,4 +1,10 @@
-"""The package's own exceptions."""
+"""The package's own exceptions, and its one way to warn."""
+
+import inspect
+import warnings
+
+# Decorators from the last two put their own frames between those of the package.
+_NOT_THE_USER = {__name__.partition(".")[0], "functools", "contextlib"}
 
 
 class NotConjugateError(ValueError):
@@ -15,3 +21,11 @@ class ModelChangedError(ValueError):
 
 class ImproperPosteriorError(ValueError):
     """Neither the prior nor the data determine some direction of the latent sites."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line: the first on the stack that lies outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

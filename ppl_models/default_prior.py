@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from .empirical import OutputRows
-from .rank import column_norms, redundant_columns
+from .matrices import column_norms, to_dense
+from .rank import redundant_columns
 
 VAGUE = 1e5  # the prior sd, in noise sds, of an effect about which nothing is to be assumed
 _WIDE = 1e3  # the same, in sds of y
@@ -135,12 +136,12 @@ class DefaultPrior:
         size = column_norms(rows)
         mean, spread, noise = np.zeros(len(size)), size, 1.0
         if self.intercept and size[-2]:
-            ones = _dense(rows[:, -2:-1])[:, 0]
+            ones = to_dense(rows[:, -2:-1])[:, 0]
             mean, noise = ones @ rows / size[-2] ** 2, np.sqrt(count) / size[-2]
             along = np.abs(mean) * size[-2] / np.where(size > 0, size, 1.0)
             spread = size * np.sqrt(np.maximum(1 - along**2, 0))
             for j in np.flatnonzero(along > 0.999):  # that difference has lost digits
-                spread[j] = column_norms(_dense(rows[:, [j]]) - mean[j] * ones[:, None])[0]
+                spread[j] = column_norms(to_dense(rows[:, [j]]) - mean[j] * ones[:, None])[0]
             spread[-2] = size[-2]
         root = np.sqrt(count) or 1.0
         # A constant shows no unit. Of its own size and 1, the one that assumes less stands in.
@@ -156,10 +157,6 @@ def _concentration(spare: float) -> float:
     reference prior's 0.
     """
     return min(1.0, max(spare, 3) / 30)
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def whitened_rows(intercept: bool, X: Any, y: np.ndarray | None, noise: Any) -> OutputRows:

@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from .graph import sparse_factor
+from .matrices import CHUNK, column_norms, nearly_full_columns, qr_block, qr_triangle
 
 # Each ridge lies well above the rounding error of its factorisation. The first is also below
 # 2e-10, the least singular value of NIST's hardest certified problem, which has full rank.
@@ -22,18 +23,6 @@ _QR_RIDGE = 1e-11
 _GRAM_RIDGE = 1e-6
 _QUICK_QR = 4e9  # rows × columns²: a fraction of a second, so sparsity is not worth using
 _AFFORDABLE_QR = 1e12  # rows × columns²: about a minute
-_CHUNK = 2**20  # entries that are dense at one time
-
-
-def column_norms(matrix: Any) -> np.ndarray:
-    """The length of each column, also where its square would overflow or underflow."""
-    with np.errstate(over="ignore", under="ignore"):
-        if sparse.issparse(matrix):
-            return np.sqrt(matrix.multiply(matrix).sum(0))
-        norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
-    extreme = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))
-    norms[extreme] = np.hypot.reduce(matrix[:, extreme], 0, initial=0.0)
-    return norms
 
 
 def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +48,8 @@ def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.nda
     if sparse.issparse(unit) and work > _QUICK_QR and unit.nnz < 0.1 * np.prod(unit.shape):
         found = _doubling(_gram_pivots(unit, used[0] == lead), _GRAM_RIDGE)
     if found is None or (found[0].any() and work < _AFFORDABLE_QR):
-        upper = _triangle(unit)
+        step = max(CHUNK // len(used), len(used))
+        upper = qr_triangle((unit[i : i + step] for i in range(0, unit.shape[0], step)), len(used))
         if _is_plainly_regular(upper, 1.0):
             return redundant, hidden
         found = _doubling(partial(_qr_pivots, upper), _QR_RIDGE)
@@ -75,31 +65,15 @@ def _is_plainly_regular(matrix: Any, norms: Any) -> bool:
     return lapack.dtrcon(matrix[:size] / norms)[0] > 1e3 * _QR_RIDGE
 
 
-def _block(size: int) -> int:
-    """LAPACK's block size. On a small matrix a larger one only wakes BLAS's threads."""
-    return min(size, 8 if size < 200 else 32)
-
-
 def _doubling(pivots: Callable[[float], np.ndarray], ridge: float) -> tuple[np.ndarray, np.ndarray]:
     """Which pivots follow the ridge, and all the pivots."""
     first = pivots(ridge)
     return pivots(2 * ridge) > np.sqrt(2) * first, first
 
 
-def _triangle(matrix: Any) -> np.ndarray:
-    """R of a QR factorisation."""
-    size = matrix.shape[1]
-    upper, step = np.zeros((size, size), order="F"), max(_CHUNK // size, size)
-    for start in range(0, matrix.shape[0], step):
-        rows = matrix[start : start + step]
-        rows = rows.toarray() if sparse.issparse(rows) else rows
-        upper = lapack.dtpqrt(0, _block(size), upper, rows, overwrite_a=True)[0]
-    return upper
-
-
 def _qr_pivots(upper: np.ndarray, ridge: float) -> np.ndarray:
     size = len(upper)
-    return np.abs(np.diag(lapack.dtpqrt(size, _block(size), ridge * np.eye(size), upper)[0]))
+    return np.abs(np.diag(lapack.dtpqrt(size, qr_block(size), ridge * np.eye(size), upper)[0]))
 
 
 def _gram_pivots(unit: sparse.csr_array, has_intercept: bool) -> Callable[[float], np.ndarray]:
@@ -115,7 +89,7 @@ def _gram_pivots(unit: sparse.csr_array, has_intercept: bool) -> Callable[[float
             1 / np.maximum(column_norms(unit), _QR_RIDGE / _GRAM_RIDGE)
         )
     gram = sparse.csc_array(unit.T @ unit)
-    full = np.diff(gram.indptr) > 500 + 20 * np.sqrt(gram.shape[0])
+    full = nearly_full_columns(gram)
     inner, edge = np.flatnonzero(~full), np.flatnonzero(full)
 
     def pivots(ridge: float) -> np.ndarray:

@@ -5,21 +5,18 @@ Rows always pair up by position. Labels serve only to notice that this cannot be
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_models.frames import is_frame, is_xarray
 
+from ..errors import warn
 from .arguments import Argument, cleaned, take
 from .containers import Key, Within, is_coordinate, is_lazy, label, parents
-
-_PACKAGE = str(Path(__file__).parents[1])
 
 
 class _Labels(NamedTuple):
@@ -65,10 +62,7 @@ def require_aligned(arguments: Mapping[Key, Argument], rows: Container[Key] | No
         )
         if not any(index.equals(pd.RangeIndex(len(index))) for index in (first, second)):
             raise ValueError(f"{said} {remedy}")
-        warnings.warn(
-            f"{said} One index is the default, so the rows are paired by position. {remedy}",
-            stacklevel=_depth_of_caller(),
-        )
+        warn(f"{said} One index is the default, so the rows are paired by position. {remedy}")
 
 
 def _labels(key: Key, argument: Argument) -> Iterator[_Labels]:
@@ -91,16 +85,6 @@ def _same_axis(one: _Labels, other: _Labels, rows: Container[Key] | None) -> boo
         return False
     named = one.dim is not None and other.dim is not None
     return one.axis == other.axis == 0 and (not named or one.dim == other.dim)
-
-
-def _depth_of_caller() -> int:
-    """The `stacklevel` at which a warning names the first line outside this package."""
-    import inspect
-
-    frame, depth = inspect.currentframe(), 0
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, depth = frame.f_back, depth + 1
-    return depth
 
 
 def like_the_fit(
