@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from .api.nuts import nuts
     from .api.posterior import Posterior
     from .api.report import report
+    from .diagnostics.check import Check
     from .diagnostics.compare import compare
-    from .diagnostics.verdict import Check
     from .errors import ImproperPosteriorError, NotConjugateError
     from .model.structure import Structure
     from .posteriors.prediction import Prediction
 
 # Names load on first use, so that importing the package does not import pandas or ArviZ.
 _MODULES = {
-    "Check": "diagnostics.verdict",
+    "Check": "diagnostics.check",
     "GraphFit": "api.graph_fit",
     "ImproperPosteriorError": "errors",
     "NotConjugateError": "errors",

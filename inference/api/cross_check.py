@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..diagnostics.check import Check
 from ..diagnostics.cross_check import DRAWS, check_posterior
-from ..diagnostics.verdict import Check
 from ..graphs.check import check_graph
 from .graph_fit import GraphFit
 from .posterior import Posterior

@@ -10,9 +10,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ..diagnostics.check import Check
 from ..diagnostics.pages import render
 from ..diagnostics.report import comparison_sections, headline_of, posterior_sections
-from ..diagnostics.verdict import Check
 from ..graphs import plots as graph_plots
 from ..graphs.report import graph_sections
 from ..model.replay import size_of

@@ -22,10 +22,10 @@ from ..posteriors.sampled import Sampled
 from ..posteriors.solution import LeaveOneOut
 from ..samplers.chains import Chains
 from ..samplers.convergence import MAX_R_HAT, MIN_ESS
+from .check import Check
 from .labels import entry_label
 from .loo import MAX_K
 from .priors import declared_unnormalised
-from .verdict import Check
 
 LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
 FEWEST_ROWS = 20

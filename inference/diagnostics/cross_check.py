@@ -17,8 +17,9 @@ from ..samplers.chains import Chains
 from ..samplers.convergence import MIN_ESS
 from ..samplers.nuts import Sampler, require_run
 from ..samplers.scouts import Cloud, Missed, missed_mode
+from .check import Check
 from .labels import entry_labels
-from .verdict import Check, Verdict, judge
+from .verdict import Verdict, judge
 
 DRAWS = 1000
 WARMUP = 500  # enough, because the sampler starts whitened
@@ -61,7 +62,7 @@ def check_posterior(
         verdict = judge(
             join(found.draws, solution.latent), joined, labels, divergences=diverged, **exact
         )
-        return replace(verdict, result=result, chains=found, call=call if needs_rows else None)
+        return Check(*verdict, result, found, call if needs_rows else None)
 
     if samples is not None:
         return check(samples)

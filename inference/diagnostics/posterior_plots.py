@@ -16,6 +16,7 @@ from ..posteriors.fitted import Fitted
 from ..samplers.chains import Chains
 from ..samplers.convergence import by_parameter, ess
 from .arviz_versions import plot_rank
+from .check import Check, worst_rows
 from .compare import compare
 from .criticism import Criticism, influence_of
 from .figures import (
@@ -33,9 +34,9 @@ from .figures import (
     styled,
 )
 from .labels import entry_label
-from .pages import worst_rows
-from .summary import as_text, summary
-from .verdict import MARGIN, Check
+from .summary import summary
+from .tables import as_text
+from .verdict import MARGIN, MEAN_TOLERANCE, SD_TOLERANCE
 
 ROWS = 16  # named rows in a plot
 POINTS = 1200  # markers in a plot
@@ -134,8 +135,8 @@ def discrepancies(check: Check) -> Figure:
     table = check.table.iloc[worst_rows(check, ROWS)].dropna(subset="mean_gap")
     fig, axes = canvas(1.2 + 0.2 * len(table), 1, 2, sharey=True)
     sides = [
-        ("mean_gap", 0, (-0.2, 0.2), "mean, gap in sds"),
-        ("sd_ratio", 1, (1 / 1.15, 1.15), "sd, ratio"),
+        ("mean_gap", 0, (-MEAN_TOLERANCE, MEAN_TOLERANCE), "mean, gap in sds"),
+        ("sd_ratio", 1, (1 / SD_TOLERANCE, SD_TOLERANCE), "sd, ratio"),
     ]
     for ax, (column, centre, band, title) in zip(axes, sides, strict=True):
         ax.axvspan(*band, color=BAND, label="tolerance")

@@ -11,6 +11,7 @@ import pandas as pd
 from ..model.replay import present, size_of
 from ..posteriors.fitted import Fitted
 from . import posterior_plots
+from .check import Check, check_table
 from .compare import compare
 from .criticism import (
     Criticism,
@@ -20,10 +21,9 @@ from .criticism import (
     sampler_findings,
 )
 from .figures import Figure, to_svg
-from .pages import check_table
 from .priors import unnormalised_sites
-from .summary import as_text, evidence_text, summary
-from .verdict import Check
+from .summary import evidence_text, summary
+from .tables import as_text
 
 TABLE_ROWS = 60
 
@@ -98,10 +98,7 @@ def _how(post: Fitted, site: str) -> str:
     """Whether a site was solved exactly or sampled, and why."""
     if post.structure is None:
         return "sampled"
-    exact = site in post.structure.exact_sites
-    if exact and post.method == "nuts":  # the site could have been integrated out, and was not
-        return "sampled: NUTS ran on the whole model"
-    how = "exact" if exact else "sampled"
+    how = "exact" if site in post.structure.exact_sites else "sampled"
     return f"{how}: {why}" if (why := post.structure.reasons.get(site)) else how
 
 

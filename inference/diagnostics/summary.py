@@ -17,7 +17,9 @@ from ..posteriors.solution import Solution
 from ..samplers.convergence import by_parameter, diagnose
 from .labels import entry_labels
 from .loo import MAX_K
+from .pages import card
 from .priors import declared_unnormalised
+from .tables import as_text
 
 LARGE_SITE = 5000  # entries, above which a deterministic site is left out unless it is named
 BLOCK = 32  # parameters at a time, which keeps the arrays in cache
@@ -123,34 +125,4 @@ def posterior_text(post: Fitted) -> str:
 
 
 def posterior_html(post: Fitted) -> str:
-    from .pages import card
-
     return card(*preview(post))
-
-
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Numbers as text. Locations get as many digits as their sd supports."""
-    spread = table["sd"].to_numpy() if "sd" in table else np.full(len(table), np.nan)
-
-    def cell(column: str, value: object, sd: float) -> str:
-        if not isinstance(value, float):
-            return "" if value is None else str(value)
-        if np.isnan(value):
-            return "–"
-        if column == "r_hat":
-            return f"{value:.3f}"
-        if "ess" in column.split("_"):
-            return f"{value:,.0f}"
-        if "elpd" in column or column in ("se", "dse", "p", "log_evidence", "log_bayes_factor"):
-            return f"{value:,.1f}"
-        digits = 3
-        if column.endswith(("mean", "_lb", "_ub")) and "mcse" not in column and 0 < sd < abs(value):
-            digits += int(min(np.floor(np.log10(abs(value))) - np.floor(np.log10(sd)), 12))
-        whole = 10 ** (digits - 1) - 0.5 <= abs(value) < 1e9
-        return f"{value:,.0f}" if whole else "0" if value == 0 else f"{value:#.{digits}g}"
-
-    cells = {
-        column: [cell(str(column), *pair) for pair in zip(table[column], spread, strict=True)]
-        for column in table
-    }
-    return pd.DataFrame(cells, index=table.index)

@@ -9,25 +9,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ..samplers.convergence import MIN_ESS, by_parameter, ess
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from xarray import DataTree
-
-    from ..model.call import Call
-    from ..samplers.chains import Chains
-
 Verdict = Literal["agree", "disagree", "inconclusive"]
 
-FALSE_ALARMS = 0.005
-BATCHES = 40
+# The differences that "agree" rules out. Chains of 4 × 1,000 draws can just resolve them.
+MEAN_TOLERANCE = 0.2  # in posterior sds
+SD_TOLERANCE = 1.15  # as a ratio, either way
+CORRELATION_TOLERANCE = 0.2
+
+FALSE_ALARMS = 0.005  # the chance that a right result reads "disagree"
+BATCHES = 40  # enough for a steady standard error, and each far longer than the autocorrelation
 BLOCK = 128  # parameters whose joint distribution is compared
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 MARGIN = 2.5  # standard errors by which an estimate must clear its tolerance
@@ -35,37 +33,12 @@ GROSS = 5.0  # tolerances by which a difference is too large to blame on diverge
 CLIP = 4.0  # robust standard deviations at which heavy tails are cut, on both sides alike
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Check:
-    """The outcome of `cross_check`: a verdict, the reason for it, and a row for each quantity."""
+class Judgement(NamedTuple):
+    """A verdict, the reason for it, and a row for each parameter."""
 
     verdict: Verdict
     reason: str
     table: pd.DataFrame
-    result: Any = None  # the Posterior or LearnedGraph that was checked
-    chains: Chains | None = None  # the draws it was checked against
-    call: Call | None = None  # the model and data that they come from
-
-    def to_arviz(self, **options: Any) -> DataTree:
-        """The chains of a posterior's check, with the options of `Posterior.to_arviz`."""
-        from ..model.batches import Batches
-        from ..posteriors.fitted import Fitted
-        from ..posteriors.sampled import Sampled
-        from .datatree import to_arviz
-
-        if self.chains is None or self.call is None:
-            raise ValueError("only the check of a Posterior keeps its chains")
-        return to_arviz(
-            Fitted(Sampled(self.call, self.chains), Batches(self.call), "nuts"), **options
-        )
-
-    def __repr__(self) -> str:
-        return f"Check: {self.verdict}. {self.reason}"
-
-    def _repr_html_(self) -> str:
-        from .pages import check_card
-
-        return check_card(self)
 
 
 class _Kind(NamedTuple):
@@ -76,13 +49,19 @@ class _Kind(NamedTuple):
 
 # In the order in which a disagreement is best explained.
 _KINDS = {
-    "mean": _Kind("location", 0.2, "the mean of {0} differs by {gap:.2f} sd"),
-    "sd": _Kind("spread", np.log(1.15), "the sd of {0} is {ratio:.2f} times the result's"),
+    "mean": _Kind("location", MEAN_TOLERANCE, "the mean of {0} differs by {gap:.2f} sd"),
+    "sd": _Kind("spread", np.log(SD_TOLERANCE), "the sd of {0} is {ratio:.2f} times the result's"),
     "quantile": _Kind("shape", np.inf, "a tail probability of {0} differs by {gap:.3f}"),
-    "pair": _Kind("pairs", 0.2, "the whitened correlation of {0} and {1} differs by {gap:.2f}"),
-    "joint mean": _Kind("location", 0.2, "the whitened mean of {0} differs by {gap:.2f} sd"),
+    "pair": _Kind(
+        "pairs",
+        CORRELATION_TOLERANCE,
+        "the whitened correlation of {0} and {1} differs by {gap:.2f}",
+    ),
+    "joint mean": _Kind(
+        "location", MEAN_TOLERANCE, "the whitened mean of {0} differs by {gap:.2f} sd"
+    ),
     "joint sd": _Kind(
-        "spread", np.log(1.15), "the whitened sd of {0} is {ratio:.2f} times the result's"
+        "spread", np.log(SD_TOLERANCE), "the whitened sd of {0} is {ratio:.2f} times the result's"
     ),
     "radius": _Kind("spread", np.inf, "the joint spread is {ratio:.3f} times the result's"),
 }
@@ -111,14 +90,12 @@ def judge(
     mean: np.ndarray | None = None,
     sd: np.ndarray | None = None,
     divergences: int = 0,
-) -> Check:
+) -> Judgement:
     """Compare `draws` with draws of the result, both of shape (chain, draw, parameter).
 
     The reference may be Markov chains or independent draws, of any length from a few hundred.
     Where the result's `mean` and `sd` are exact, pass them: they are then tested themselves.
     """
-    import pandas as pd
-
     size = draws.shape[-1]
     labels = [f"x[{i}]" for i in range(size)] if labels is None else list(labels)
     rounding = float(np.finfo(np.result_type(draws.dtype, np.float32)).eps)
@@ -142,7 +119,7 @@ def judge(
         table = pd.concat(tables).set_axis(labels)
         joined = {k: _Gaps(*map(np.concatenate, zip(*v, strict=True))) for k, v in parts.items()}
         obstacle = _obstacle(draws, reference, table)
-        return Check(*_decide(joined, labels, table, obstacle, divergences), table)
+        return Judgement(*_decide(joined, labels, table, obstacle, divergences), table)
 
 
 def _decide(
@@ -192,7 +169,8 @@ def _decide(
     despite = f", although {divergences:,} of their transitions diverged" if divergences else ""
     return "agree", (
         f"The means, sds and correlations of {len(table):,} parameter{'s' * (len(table) > 1)} "
-        f"match the chains to within 0.2 sd, 15% and 0.2{despite}. {largest}"
+        f"match the chains to within {MEAN_TOLERANCE} sd, {SD_TOLERANCE - 1:.0%} and "
+        f"{CORRELATION_TOLERANCE}{despite}. {largest}"
     )
 
 

@@ -26,8 +26,9 @@ from ppl_models import log_degree
 from ppl_models.graph import laplacian_of
 from ppl_models.signals import MAX_PAIRS, ends_of, permitted_keys
 
+from ..diagnostics.check import Check
 from ..diagnostics.cross_check import read_samples
-from ..diagnostics.verdict import Check, judge
+from ..diagnostics.verdict import judge
 from ..model.call import float64
 from ..model.prepare import prepare
 from ..model.replay import Draws, simulate
@@ -205,7 +206,9 @@ def _check_signals(model: _Model, seed: int, draws: int, chains: int, progress: 
     run = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
     found = model.sample({site: chosen}, 1.0, {site: reference[0]}, **run)
     labels = [f"signals[{r}, {fit.nodes[c]}]" for r, c in zip(rows, columns, strict=True)]
-    return judge(found.draws[site], reference, labels, mean=mean, sd=np.sqrt(covariance.diagonal()))
+    return Check(
+        *judge(found.draws[site], reference, labels, mean=mean, sd=np.sqrt(covariance.diagonal()))
+    )
 
 
 def _cool_and_restart(

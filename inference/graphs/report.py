@@ -10,11 +10,11 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from ..diagnostics import posterior_plots
+from ..diagnostics.check import Check, check_table
 from ..diagnostics.criticism import FEWEST_ROWS, Finding, calibration_finding, cross_check_finding
-from ..diagnostics.pages import card, check_table
+from ..diagnostics.pages import card
 from ..diagnostics.report import TABLE_ROWS, Section, answers_from, plot
-from ..diagnostics.summary import as_text
-from ..diagnostics.verdict import Check
+from ..diagnostics.tables import as_text
 from . import plots as graph_plots
 from .fit import LearnedGraph
 from .stability import edge_stability

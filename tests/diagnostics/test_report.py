@@ -158,14 +158,13 @@ def test_results_display_in_a_terminal_and_a_notebook():
         assert "<script>" not in html
 
 
-@pytest.mark.parametrize("listed", [(), ("w",)])
-def test_a_fallback_to_plain_nuts_calls_no_site_exact(listed, tmp_path, monkeypatch):
+def test_a_fallback_to_plain_nuts_calls_no_site_exact(tmp_path, monkeypatch):
     monkeypatch.setattr("ppl_inference.diagnostics.report.plot", lambda *_: Plot("", "", ""))
     closed = exact(line, X[:15], Y[:15])
     post = from_draws(line, (X[:15], Y[:15]), line_draws(X[:15], Y[:15], (2, 100)))
-    post = replace(post, structure=replace(closed.structure, exact_sites=listed))
+    post = replace(post, structure=closed.structure.sampling(["w"], "it was misread"))
     page = report(post, tmp_path / "nuts.html", check=False).read_text()
-    assert ">sampled" in page and ">exact" not in page
+    assert ">sampled: it was misread" in page and ">exact" not in page
     assert "exact" not in repr(post) + post._repr_html_()
     assert ">exact" in report(closed, tmp_path / "exact.html", check=False).read_text()
 
