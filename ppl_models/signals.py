@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .frames import as_array
-from .graph import edge_weights, is_networkx, read_matrix
+from .graph import edge_weights, is_networkx, laplacian_of, read_matrix
 
 MAX_PAIRS = 2_000_000  # that a model will hold as one latent site
 
@@ -103,6 +103,13 @@ def require_positive(**numbers: Any) -> None:
             raise ValueError(f"{name} is {number!r}. Give a positive number, or leave it out.")
 
 
+def require_degree(size: int, degree: Any) -> None:
+    """Refuse a mean degree that is given and that no graph of `size` nodes has."""
+    require_positive(degree=degree)
+    if degree is not None and degree > size - 1:
+        raise ValueError(f"degree is {degree}, but each of {size} nodes has {size - 1} others.")
+
+
 def pair_keys(mask: Any, nodes: Sequence[Hashable], name: str) -> np.ndarray:
     """The pairs of a networkx graph or a symmetric mask, as sorted keys i·n + j with i < j."""
     if is_networkx(mask):
@@ -124,6 +131,11 @@ def ends_of(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The two nodes of each pair."""
     source = keys // size
     return source, keys - source * size
+
+
+def mask_of(keys: np.ndarray, size: int) -> sparse.csr_array:
+    """The pairs that have these keys, in a form that a model takes as `allowed`."""
+    return laplacian_of(size, *ends_of(keys, size), np.ones(len(keys)))
 
 
 def permitted_keys(nodes: Nodes, allowed: Any, forbidden: Any) -> np.ndarray:

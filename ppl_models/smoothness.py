@@ -16,6 +16,7 @@ from .signals import (
     node_means,
     permitted_keys,
     read_rows,
+    require_degree,
     require_positive,
     require_variation,
     spread_of,
@@ -109,11 +110,10 @@ def log_degree(
 
 def check_settings(size: int, alpha: Any, beta: Any, degree: Any) -> None:
     """Refuse settings that are out of range or that contradict each other."""
-    require_positive(alpha=alpha, beta=beta, degree=degree)
+    require_positive(alpha=alpha, beta=beta)
     if beta is not None and degree is not None:
         raise ValueError("beta and degree both set the number of edges. Give only one of them.")
-    if degree is not None and degree > size - 1:
-        raise ValueError(f"degree is {degree}, but each of {size} nodes has {size - 1} others.")
+    require_degree(size, degree)
 
 
 def steepness(nearest: np.ndarray, degree: float, barrier: bool) -> float:

@@ -1,29 +1,22 @@
-"""A learned graph."""
+"""The record of a learned graph."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from ppl_models.frames import is_frame
-from ppl_models.graph import positions
-from ppl_models.signals import Nodes, read_rows
+from ppl_models.signals import Nodes, ends_of
 
-from ..posteriors.prediction import Prediction
-from .field import Denoised, Field
-from .selection import FactorFit, calibrate
+from .selection import FactorFit
 from .summary import Centred
 
 if TYPE_CHECKING:
     import networkx
     import pandas as pd
-
-MAX_DENOISE_NODES = 4000
 
 
 @dataclass(frozen=True)
@@ -33,7 +26,7 @@ class Origin:
     model: Callable[..., Any]
     settings: Mapping[str, Any]  # the model's keywords, as given
     data: Centred
-    factors: FactorFit | None  # for the generative model
+    factors: FactorFit | None  # of `graph_factor_analysis`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,11 +37,11 @@ class LearnedGraph:
     nodes: Nodes
     signals: Any  # denoised, with the gaps filled; a Dask array if the readings were in Dask
     readings: Any  # as given, with NaN in the gaps
-    objective: np.ndarray  # one value a round
+    objective: np.ndarray  # what the learner minimised, after each of its rounds
     converged: bool
     alpha: float | None  # of the smoothness models
     beta: float | None
-    noise_scale: float | None  # of the generative model
+    noise_scale: float | None  # of `graph_factor_analysis`
     origin: Origin
     stability: sparse.csr_array | None = None  # of every pair, after `with_stability`
 
@@ -57,6 +50,15 @@ class LearnedGraph:
         entries = sparse.coo_array(self.laplacian)
         upper = (entries.row < entries.col) & (entries.data != 0)
         return entries.row[upper], entries.col[upper], -entries.data[upper]
+
+    def edge_keys(self) -> np.ndarray:
+        """The key of each edge, source · nodes + target, in the order of `pairs`."""
+        source, target, _ = self.pairs()
+        return source.astype(np.int64) * len(self.nodes) + target
+
+    def weights_at(self, keys: np.ndarray) -> np.ndarray:
+        """The weights of the pairs that have these keys, with zero where there is no edge."""
+        return (-self.laplacian)[ends_of(keys, len(self.nodes))]
 
     @property
     def edges(self) -> pd.DataFrame:
@@ -76,40 +78,11 @@ class LearnedGraph:
         graph.update(networkx.from_pandas_edgelist(self.edges, edge_attr=True))
         return graph
 
-    def denoise(self, readings: Any) -> Prediction:
-        """The distribution of new rows, given their readings, which may have gaps.
-
-        The site `signals` is free of noise, and `readings` holds what a sensor would have shown
-        in each gap. Both are in the order of `nodes`, to which labelled input is aligned.
-        """
-        single = np.ndim(readings) == 1
-        if single:
-            readings = (
-                readings.to_frame().T if hasattr(readings, "loc") else np.atleast_2d(readings)
-            )
-        values, labels = read_rows(readings)
-        named = is_frame(readings) and self.nodes != tuple(range(len(self.nodes)))
-        values = values[
-            :, positions(self.nodes, labels if named else None, len(labels), "readings")
-        ]
-        return Prediction(Denoised(self._field, values, values.shape[single:]))
-
     def rows_in_memory(self, use: str) -> np.ndarray:
         """The readings, for a call that cannot work on partitions."""
         if not isinstance(self.readings, np.ndarray):
             raise ValueError(f"{use} needs the rows in memory. Learn from a sample of them first.")
         return self.readings
-
-    @cached_property
-    def _field(self) -> Field:
-        if self.origin.factors is not None:
-            return self.origin.factors.field
-        if len(self.nodes) > MAX_DENOISE_NODES:
-            raise ValueError(
-                f"denoise takes {MAX_DENOISE_NODES:,} nodes at most, and the graph has "
-                f"{len(self.nodes):,}. Put GraphNormal(fit.laplacian) in a model and use fit()."
-            )
-        return calibrate(self.origin.data, sparse.csr_array(self.laplacian))
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"
@@ -122,7 +95,7 @@ class LearnedGraph:
 def edge_table(
     nodes: Nodes, source: np.ndarray, target: np.ndarray, columns: Mapping[str, Any], by: str
 ) -> pd.DataFrame:
-    """Labelled pairs with their columns, in falling order of one of those."""
+    """A table of labelled pairs and their `columns`, in falling order of the column `by`."""
     import pandas as pd
 
     labels = pd.Index(nodes, tupleize_cols=False)

@@ -9,23 +9,26 @@ import numpy as np
 
 from ppl_models.signals import read_rows
 
-from ..model.partitions import in_a_tree
+from ..model.containers import is_lazy
+from ..model.partitions import Partitions, in_a_tree
 from .summary import Summary, merge, summarize
 
-MAX_KEPT = 100_000_000  # entries in the rows with gaps, which cannot be reduced
+MAX_KEPT = 100_000_000  # entries (800 MB) in the rows with gaps, which cannot be reduced
 
 
 def summarize_partitions(signals: Any) -> Summary:
-    """Summarize each partition, and merge in a tree."""
-    from dask import delayed
+    """Summarize each partition, and merge in a tree.
 
-    blocks = signals.to_delayed() if _is_frame(signals) else _by_rows(signals).to_delayed().ravel()
-    parts = [delayed(_summarize)(block, index) for index, block in enumerate(blocks)]
-    return in_a_tree(parts, _merge)
+    `Partitions.reduce` merges two at a time, which would factor the same rows again and again.
+    """
+    partitions = Partitions((signals if _is_frame(signals) else _by_rows(signals),), {})
+    return in_a_tree(partitions.map(_summarize), _merge)
 
 
 def map_rows(signals: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
-    """A lazy array of the function of each partition's readings."""
+    """`function` of the readings. For Dask it is applied lazily, a partition at a time."""
+    if not is_lazy(signals):
+        return function(signals)
     blocks = signals.astype(float).to_dask_array() if _is_frame(signals) else _by_rows(signals)
     return blocks.map_blocks(_apply, function, dtype=float, meta=np.zeros((0, 0)))
 
@@ -35,6 +38,7 @@ def _is_frame(signals: Any) -> bool:
 
 
 def _by_rows(signals: Any) -> Any:
+    """A Dask array in chunks of whole rows, and of fewer rows if its columns were split."""
     return signals if signals.numblocks[1] == 1 else signals.rechunk({0: "auto", 1: -1})
 
 
@@ -42,11 +46,8 @@ def _apply(block: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarr
     return function(read_rows(block)[0])
 
 
-def _summarize(block: Any, index: int) -> Summary:
-    try:
-        return summarize(*read_rows(block))
-    except ValueError as error:
-        raise ValueError(f"In partition {index}, {error}") from None
+def _summarize(number: int, args: tuple, kwargs: dict[str, Any]) -> Summary:
+    return summarize(*read_rows(*args))
 
 
 def _merge(parts: list[Summary]) -> Summary:

@@ -16,6 +16,7 @@ from ..diagnostics.pages import card
 from ..diagnostics.report import TABLE_ROWS, Section, answers_from, plot
 from ..diagnostics.tables import as_text
 from . import plots as graph_plots
+from .denoise import denoised, field_of
 from .fit import LearnedGraph
 from .stability import edge_stability
 
@@ -86,7 +87,7 @@ def graph_findings(fit: LearnedGraph) -> Iterator[Finding]:
         yield Finding("unknown", "Hidden readings", text)
     else:
         rows[at] = np.nan
-        guess = fit.denoise(rows)
+        guess = denoised(field_of(fit), fit.nodes, rows)
         z = (truth - guess.mean["readings"][at])[known] / guess.std["readings"][at][known]
         yield calibration_finding(z, "Hidden readings")
     if fit.stability is not None and len(edges := fit.edges):

@@ -2,72 +2,75 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from ppl_models.signals import Nodes, listed
 
+from ..errors import warn
 from .summary import Centred
 
-WILD = 30  # times the median node's sd
-EVIDENCE = 4.0  # standard deviations of the test for dependence
+ODD_SCALE = 30  # times the median node's sd, which suggests another unit and not a livelier node
+DUPLICATE = 1e-11  # the relative difference between two nodes that is only rounding
+EVIDENCE = 4.0  # standard deviations in a test, which chance exceeds once in 30,000 times
 PERSISTENT = 0.3  # a lag-one correlation at which a sixth of the rows are redundant
+MAX_PERSISTENCE = 0.999  # since callers divide by one minus it
 
 
 def warn_of_odd_nodes(data: Centred, nodes: Nodes) -> None:
     """Name the nodes that repeat one another, and those on another scale than the rest."""
     norms = np.linalg.norm(data.rows, axis=0)
-    wild = np.abs(np.log(norms / np.median(norms))) > np.log(WILD)
-    if wild.any():
-        warnings.warn(
-            f"signals: node {listed(nodes, wild)} varies over {WILD} times more or less than the "
-            "typical node, so its edges reflect its scale. Convert it to the units of the others.",
-            stacklevel=3,
+    odd = np.abs(np.log(norms / np.median(norms))) > np.log(ODD_SCALE)
+    if odd.any():
+        warn(
+            f"signals: node {listed(nodes, odd)} varies over {ODD_SCALE} times more or less than "
+            "the typical node, so its edges reflect its scale. Convert it to the units of the "
+            "others."
         )
-    prints = np.random.default_rng(0).standard_normal((2, len(data.rows))) @ data.rows
-    order = np.argsort(prints[0])
-    same = (np.abs(np.diff(prints[:, order])) < 1e-11 * norms[order[1:]]).all(axis=0)
+    # Duplicates have the same random projections, so sorting by one makes them adjacent.
+    projections = np.random.default_rng(0).standard_normal((2, len(data.rows))) @ data.rows
+    order = np.argsort(projections[0])
+    same = (np.abs(np.diff(projections[:, order])) < DUPLICATE * norms[order[1:]]).all(axis=0)
     if same.any():
         repeated = np.isin(np.arange(len(nodes)), np.r_[order[1:][same], order[:-1][same]])
-        warnings.warn(
+        warn(
             f"signals: nodes {listed(nodes, repeated)} are duplicates, up to an offset, and will "
-            "be joined by the heaviest edges. Keep one of each.",
-            stacklevel=3,
+            "be joined by the heaviest edges. Keep one of each."
         )
 
 
 def warn_of_gappy_nodes(data: Centred, nodes: Nodes) -> None:
-    """The smoothness models fill a gap from the neighbours, which then look too close."""
+    """Name the nodes that are mostly gaps. Filled from its neighbours, one looks too like them."""
     if (gappy := data.missing.sum(axis=0) > data.count / 2).any():
-        warnings.warn(
+        warn(
             f"signals: node {listed(nodes, gappy)} is mostly gaps, so this model will overstate "
-            "its edges. Drop it, or use graph_factor_analysis, which integrates gaps out.",
-            stacklevel=3,
+            "its edges. Drop it, or use graph_factor_analysis, which integrates gaps out."
         )
 
 
 def lag_one_correlation(deviations: np.ndarray) -> float:
-    """The typical node's autocorrelation about the common mode, from rows less the node means."""
+    """The median node's correlation between consecutive rows, once each row's mean is taken out.
+
+    `deviations` are the readings less the node means, in their order in time.
+    """
     rows = np.nan_to_num(deviations - np.nan_to_num(deviations).mean(axis=1, keepdims=True))
-    lagged = np.sum(rows[1:] * rows[:-1], axis=0) / np.maximum(np.sum(rows**2, axis=0), 1e-300)
-    return float(np.clip(np.median(lagged), 0, 0.999))
+    squares = np.maximum(np.sum(rows**2, axis=0), np.finfo(float).tiny)
+    lagged = np.sum(rows[1:] * rows[:-1], axis=0) / squares
+    return float(np.clip(np.median(lagged), 0, MAX_PERSISTENCE))
 
 
 def warn_of_time_order(deviations: np.ndarray) -> None:
-    """For a posterior that counts every row as independent."""
+    """Warn if consecutive rows are correlated, for a posterior that takes them as independent."""
     persistence = lag_one_correlation(deviations)
     if persistence > max(PERSISTENT, EVIDENCE / np.sqrt(len(deviations))):
-        warnings.warn(
+        warn(
             f"signals: consecutive rows have a correlation of {persistence:.2f}, and the model "
             "takes them as independent, so its probabilities are too sure. Thin the rows, or use "
-            "learn_graph(...).with_stability().",
-            stacklevel=4,
+            "learn_graph(...).with_stability()."
         )
 
 
-def looks_like_noise(data: Centred, persistence: float = 0.0) -> bool:
-    """Whether the nodes could be independent, apart from a common mode.
+def looks_independent(data: Centred, persistence: float = 0.0) -> bool:
+    """Whether the nodes could be independent, apart from a common mode that moves them all.
 
     With the row means regressed out of standardised noise, every correlation is −1/(n − 1), and
     the sum of their squared errors is about chi-squared. `persistence`, the lag-one
@@ -83,6 +86,7 @@ def looks_like_noise(data: Centred, persistence: float = 0.0) -> bool:
     gram = rows.T @ rows if size < len(rows) else rows @ rows.T
     count = (data.count - 2) * (1 - persistence**2) / (1 + persistence**2)
     excess = (np.sum(gram**2) - size**2 / (size - 1)) / 2 * count * ((size - 2) / (size - 1)) ** -2
+    # The cube root of a chi-squared variable is nearly normal (Wilson and Hilferty).
     return bool(np.cbrt(excess / freedom) < 1 + EVIDENCE * np.sqrt(2 / (9 * freedom)))
 
 

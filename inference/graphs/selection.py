@@ -75,7 +75,7 @@ def learn_factors(
     return FactorFit(graph, field, unit * np.sqrt(noise), unit * solver.ridge**0.25, sites)
 
 
-def no_factors(data: Centred) -> FactorFit:
+def without_edges(data: Centred) -> FactorFit:
     """The graph without edges: a common mode and independent noise."""
     size, none = len(data.means), np.zeros(0, int)
     field = calibrate(data, sparse.csr_array((size, size)))
