@@ -15,9 +15,12 @@ from ..model.prepare import prepare
 from ..model.structure import Analysis, coordinate_name, read
 from ..posteriors.closed_form import ClosedForm
 from ..posteriors.conjugate_probes import check_closed_form
-from ..posteriors.partitioned import all_rows, first_rows
+from ..posteriors.partitioned import closed_form_of_all, first_rows
 from ..posteriors.stream import start
 from .posterior import Posterior
+
+_ROWS_FOR_NOISE = 3  # the fewest rows that show how large the noise is
+_FAR_PULL = 100  # prior sds: no prior that was meant is so far off, but one in other units is
 
 
 def exact(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Posterior:
@@ -41,12 +44,13 @@ def closed_form(analysis: Analysis, parts: Partitions | None) -> Posterior:
     call, structure, batches = analysis.call, analysis.structure, Batches(analysis.call)
     first = solution = start(analysis, batches)
     if parts:
-        solution = all_rows(parts, first, batches.reduced)
-    method = "exact"
-    if parts or not batches.is_empty(call):  # the start of a stream may be improper as yet
+        solution = closed_form_of_all(parts, first, batches.reduced)
+    # The start of a stream may be improper as yet, with no rows or too few for its noise.
+    method, has_data = "exact", bool(parts) or not batches.is_empty(call)
+    if has_data:
         method += f" ({'normal-inverse-gamma, ' * bool(solution.noise)}{solution.gaussian.name})"
     check_closed_form(first, solution)
-    if method != "exact" and (not solution.noise or solution.data.counts.max() > 2):  # likewise
+    if has_data and (not solution.noise or solution.data.counts.max() >= _ROWS_FOR_NOISE):
         _warn_if_overwhelmed(solution)
     posterior = Posterior(solution, batches, method, structure)
     return posterior.without_rows(solution.data, method) if parts else posterior
@@ -63,7 +67,10 @@ def _warn_if_overwhelmed(solution: ClosedForm) -> None:
     data, prior = (rows.column_norms(solution.size) for rows in (solution.data, prior_rows))
     with np.errstate(all="ignore"):
         pull, distance = force / data, force * prior / data**2
-    clear = (data > 0) & (pull > 2 + np.sqrt(2 * np.log(solution.size + 1))) & (distance > 100)
+    # The largest of n standard normal pulls is about √(2 log n).
+    clear = (
+        (data > 0) & (pull > 2 + np.sqrt(2 * np.log(solution.size + 1))) & (distance > _FAR_PULL)
+    )
     if clear.any() and solution.zero_sum is None:
         worst = int(np.argmax(np.where(clear, distance, 0)))
         warnings.warn(

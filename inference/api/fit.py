@@ -16,9 +16,10 @@ from ..model.prepare import prepare
 from ..model.replay import size_of
 from ..model.self_check import require_read_right
 from ..model.structure import Analysis, read
-from ..posteriors.partitioned import all_terms, first_rows
+from ..posteriors.partitioned import first_rows, varying_rows_of_all
 from ..posteriors.sampled import Sampled
-from ..rows.collapsed import Collapsed, Sites
+from ..rows.collapsed import Collapsed
+from ..rows.varying import VaryingReader
 from ..samplers.marginal_sampling import sample_marginal
 from ..samplers.nuts import require_run
 from ..samplers.probes import marginal_probes
@@ -85,8 +86,8 @@ def _with_the_block_solved(
         return "the model has no Gaussian block"
     if any(call.sites[name].discrete for name in analysis.shapes):
         return "the model has a discrete latent site"
-    sites = Sites(analysis)
-    target = Target(Collapsed(sites, all_terms(parts, sites) if parts else None))
+    sites = VaryingReader(analysis)
+    target = Target(Collapsed(sites, varying_rows_of_all(parts, sites) if parts else None))
     found = sample_marginal(target, **run)
     if found is None:
         return "importance sampling failed, and the block is too large for NUTS on the marginal"
@@ -100,6 +101,6 @@ def _with_the_block_solved(
     checked = Collapsed(sites) if parts else target.collapsed
     require_read_right(call, marginal_probes(checked, target, solution.chains.draws, run["seed"]))
     method = (
-        f"{found.method}, with the Gaussian block integrated out ({target.collapsed.engine.name})"
+        f"{found.method}, with the Gaussian block integrated out ({target.collapsed.plan.name})"
     )
     return Posterior(solution, Batches(call), method, structure, not parts)

@@ -14,7 +14,8 @@ import numpyro
 from ..model.prepare import prepare
 from ..model.replay import replay
 from ..model.structure import read
-from ..rows.collapsed import Collapsed, Sites
+from ..rows.collapsed import Collapsed
+from ..rows.varying import VaryingReader
 from ..samplers.marginal_model import marginal_model
 from ..samplers.target import Target
 
@@ -80,4 +81,4 @@ def recover(
 
 def _target(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> Target | None:
     analysis = read(prepare(model, args, kwargs))
-    return Target(Collapsed(Sites(analysis))) if analysis.block else None
+    return Target(Collapsed(VaryingReader(analysis))) if analysis.block else None

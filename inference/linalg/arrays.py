@@ -16,6 +16,8 @@ from scipy import sparse
 
 from . import batched
 
+_DENSE = 0.1  # a share of nonzeros at which XLA multiplies faster than it scatters
+
 
 class Arrays(NamedTuple):
     xp: Any
@@ -30,7 +32,7 @@ def _numpy_product(matrix: sparse.csr_array, x: np.ndarray) -> np.ndarray:
 
 
 def _jax_product(matrix: sparse.csr_array, x: Any) -> Any:
-    if matrix.nnz > 0.1 * matrix.shape[0] * matrix.shape[1]:
+    if matrix.nnz > _DENSE * matrix.shape[0] * matrix.shape[1]:
         return jnp.tensordot(matrix.toarray(), x, 1)
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     terms = matrix.data.reshape(-1, *[1] * (x.ndim - 1)) * x[matrix.indices]

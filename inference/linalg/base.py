@@ -1,4 +1,4 @@
-"""What every factorisation of a Gaussian offers."""
+"""The one interface to factorisations: a `Plan` for a system, and its `Factor` at one φ."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .arrays import Arrays
+from .system import System
+
 CHUNK = 2**20  # entries in a working array
+_TYPICAL_FILL = 10  # entries of a sparse factor for each coordinate
 
 
 class SingularError(ArithmeticError):
@@ -23,8 +27,8 @@ def to_dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-class Gaussian(ABC):
-    """N(mean, Σ). Several columns of `mean` share the one Σ."""
+class Factor(ABC):
+    """A factored system, as the Gaussian N(mean, Σ). Several columns of `mean` share the one Σ."""
 
     name: str
     mean: np.ndarray  # (size, targets)
@@ -50,3 +54,52 @@ class Gaussian(ABC):
             self.cov_factors(rows[start : start + step]) for start in range(0, rows.shape[0], step)
         )
         return np.concatenate([np.zeros(0), *(np.einsum("ij,ij->i", *part) for part in parts)])
+
+
+class Plan(ABC):
+    """A way to factor a system, with all the work that does not depend on φ done once.
+
+    It has two kernels. `factor` takes one φ and answers any question about the Gaussian.
+    `integrate` takes many, and gives only what a sampler of φ needs.
+    """
+
+    name: str
+    differentiable = False  # whether `integrate` also runs in JAX
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+
+    @abstractmethod
+    def factor(self, phi: np.ndarray | None = None) -> Factor:
+        """The Gaussian at one φ, which a constant system does not need.
+
+        Raises:
+            SingularError: if the rows leave a direction undetermined.
+        """
+
+    def integrate(self, on: Arrays, phi: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        """For each column of φ, min ‖A z + b‖² + log det AᵀA, and with `rng` one draw of z.
+
+        The draws have shape (size, batch). A plan without a batched kernel factors each φ in turn.
+        """
+        size = self.system.size
+        energy, draws = np.full(phi.shape[1], np.inf), np.zeros((size, phi.shape[1]))
+        for k in np.flatnonzero(np.isfinite(phi).all(0)):
+            try:
+                found = self.factor(phi[:, k])
+            except SingularError:  # this φ is given no density
+                continue
+            residuals = self.system.residuals(on, phi[:, [k]], found.mean)
+            energy[k] = np.sum(residuals**2) + found.log_det
+            if rng is not None:
+                draws[:, k] = found.mean[:, 0] + found.noise(rng, 1)[0]
+        return energy, draws
+
+    @property
+    def width(self) -> int:
+        """The entries that one φ takes in the working arrays of `integrate`."""
+        return _TYPICAL_FILL * self.system.size
+
+    def loses_digits(self, phi: np.ndarray) -> bool:
+        """Whether `integrate` is too inexact at this φ, so that QR should take over."""
+        return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import blas, lapack
 
-_LARGE = 48
+_LARGE = 48  # rows, from which a call to LAPACK for each matrix costs less than it saves
 
 
 def cholesky(a: np.ndarray) -> np.ndarray:

@@ -9,9 +9,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
-from .base import Gaussian, SingularError, to_dense
+from .base import Factor, SingularError, to_dense
 
 DENSE_LIMIT = 15_000  # coordinates; the factor alone then takes 1.8 GB
+_GRAM_PAYS = 10**6  # rows × columns², below which QR is as quick as XᵀX and its checks
+_FAR_FROM_ZERO = 1e3  # the columns' mean² / variance, summed, that costs XᵀX three digits
+_SQUARABLE = 1e140  # a length whose square, and that of its inverse, float64 still holds
+_RANK = 1e-14  # a reciprocal condition number that rounding alone can give a singular matrix
 _SAFE_GRAM = 1e-5  # the least eigenvalue of a unit-diagonal Gram matrix that keeps 11 digits
 
 Chunk = Callable[[slice], np.ndarray]
@@ -19,7 +23,7 @@ Chunk = Callable[[slice], np.ndarray]
 
 def triangularize(rows: Any) -> np.ndarray:
     """The square upper triangular R with RᵀR = rowsᵀ rows."""
-    return shortened(rows, 1)
+    return compress_matrix(rows, 1)
 
 
 def compress(
@@ -40,7 +44,7 @@ def compress(
         return (chunk(slice(start, min(start + step, rows))) for start in range(0, rows, step))
 
     size = columns - targets
-    if size and rows > 4 * columns and rows * columns**2 > 10**6:
+    if size and rows > 4 * columns and rows * columns**2 > _GRAM_PAYS:
         factor = _by_centred_gram(chunks, chunk(slice(0, min(rows, 64))), size, gram)
         if factor is not None:
             return factor
@@ -67,7 +71,7 @@ def _by_centred_gram(
         mean = head.mean(0)
         steadiness = np.nan_to_num(mean[:size] ** 2 / head[:, :size].var(0), posinf=1e30)
         pivot = int(steadiness.argmax())
-        if steadiness[np.arange(size) != pivot].sum() < 1e3:
+        if steadiness[np.arange(size) != pivot].sum() < _FAR_FROM_ZERO:
             return _by_gram(chunks, size, gram)
         shift = np.where(np.arange(len(mean)) == pivot, 0.0, mean / mean[pivot])
 
@@ -90,7 +94,9 @@ def _by_gram(
     with np.errstate(all="ignore"):
         gram: Any = whole() if whole else sum(rows.T @ rows for rows in chunks())
         norms = np.sqrt(np.diag(gram))
-        if not np.all((norms < 1e140) & ((norms > 1e-140) | (np.arange(len(norms)) >= size))):
+        if not np.all(
+            (norms < _SQUARABLE) & ((norms > 1 / _SQUARABLE) | (np.arange(len(norms)) >= size))
+        ):
             return None
         norms[norms == 0] = 1.0
         gram /= norms
@@ -135,15 +141,15 @@ def require_full_rank(upper: np.ndarray) -> None:
     """Raise, with the undetermined direction, if the columns are dependent to rounding error."""
     norms = np.linalg.norm(upper, axis=0)
     unit = upper / np.where(norms > 0, norms, 1.0)
-    if len(unit) and not lapack.dtrcon(unit)[0] > 1e-14:
+    if len(unit) and not lapack.dtrcon(unit)[0] > _RANK:
         pivots = np.abs(np.diag(unit))
-        last = int(np.argmax(pivots <= max(pivots.min(), 1e-14)))
+        last = int(np.argmax(pivots <= max(pivots.min(), _RANK)))
         direction = np.eye(1, len(unit), last)[0]
         direction[:last] = -solve_triangular(unit[:last, :last], unit[:last, last])
         raise SingularError(direction)
 
 
-class Triangular(Gaussian):
+class Triangular(Factor):
     """The density ∝ exp(−½‖A z + b‖²), from the rows [A b], by QR."""
 
     name = "QR"
@@ -151,7 +157,8 @@ class Triangular(Gaussian):
     def __init__(self, rows: list[Any], size: int, *, proper: bool) -> None:
         columns = rows[0].shape[1]
         short = [
-            to_dense(r) if r.shape[0] <= 2 * columns else shortened(r, columns - size) for r in rows
+            to_dense(r) if r.shape[0] <= 2 * columns else compress_matrix(r, columns - size)
+            for r in rows
         ]
         factor = householder([np.vstack(short)], columns, columns - size)
         self._upper = np.asfortranarray(factor[:size, :size])
@@ -171,7 +178,7 @@ class Triangular(Gaussian):
         return self._solve(rng.standard_normal((n, len(self.mean))).T).T
 
 
-def shortened(rows: Any, targets: int) -> np.ndarray:
+def compress_matrix(rows: Any, targets: int) -> np.ndarray:
     """`compress` for rows that exist already."""
     rows = rows.tocsr() if sparse.issparse(rows) else rows
     return compress(lambda part: to_dense(rows[part]), rows.shape[0], rows.shape[1], targets)

@@ -182,4 +182,6 @@ def _classes(rows: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray, np.n
     bits = (rows.data.view(np.uint64) ^ salt[0, rows.indices]) * (salt[1, rows.indices] | 1)
     bits = (bits ^ (bits >> 31)) * np.uint64(0x9E3779B97F4A7C15)
     _, first, kind = np.unique(np.add.reduceat(bits ^ (bits >> 29), rows.indptr[:-1]), True, True)
+    if (rows[first[kind]] != rows).nnz:  # two hashes collided, or a NaN equals nothing
+        return rows, np.arange(rows.shape[0]), factor
     return rows[first], kind, factor

@@ -1,4 +1,4 @@
-"""Outputs or signals that share one design, and so one factorisation."""
+"""Outputs or signals that share one design, and so one factorisation. Each is a lane."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .base import Gaussian
+from .base import Factor, Plan
+from .system import System
+
+_TOO_FEW = 32  # coordinates, which one QR factors sooner than copies could be looked for
 
 
 def find_lanes(
@@ -53,10 +56,10 @@ def _candidates(shapes: Sequence[tuple[int, ...]]) -> Iterator[np.ndarray]:
             yield np.vstack([np.moveaxis(x, axis, -1).reshape(-1, count) for x in numbered])
 
 
-class Lanes(Gaussian):
-    """Independent copies of one Gaussian, each with its own mean."""
+class Lanes(Factor):
+    """Independent copies of one Factor, each with its own mean."""
 
-    def __init__(self, shared: Gaussian, order: np.ndarray) -> None:
+    def __init__(self, shared: Factor, order: np.ndarray) -> None:
         self._shared, self._order = shared, order
         self.name = f"{shared.name}, one factorisation for {order.shape[1]} outputs"
         self.mean = np.empty((order.size, 1))
@@ -92,3 +95,34 @@ class Lanes(Gaussian):
         out = np.empty((n, self._order.size))
         out[:, self._order.T] = self._shared.noise(rng, n * count).reshape(n, count, size)
         return out
+
+
+def first_lane(system: System) -> tuple[System, np.ndarray] | None:
+    """If a constant system is equal copies, the first with every copy's offsets as its targets.
+
+    The array holds the coordinates of each copy, one copy a column.
+    """
+    size, shapes = system.size, system.shapes
+    if size <= _TOO_FEW or not all(map(len, shapes)) or max(map(len, shapes)) == 1:
+        return None
+    rows = system.matrix
+    entries = rows[:, :size].sorted_indices().tocoo()
+    if (lanes := find_lanes(shapes, entries.row, entries.col, entries.data)) is None:
+        return None
+    order, copies = lanes
+    offsets = rows[:, [size]].toarray()[copies, 0]
+    first = sparse.hstack([rows[copies[:, 0]][:, order[:, 0]], offsets], format="csr")
+    split = np.searchsorted(copies[:, 0], sum(block.shape[0] for block in system.prior))
+    groups = None if system.zero_sum is None else system.zero_sum[order[:, 0]]
+    return System([first[:split], first[split:]], [(len(order),)], groups, 1), order
+
+
+class ByLanes(Plan):
+    """The plan for a constant system of equal copies: that of the first, run once for all."""
+
+    def __init__(self, system: System, first: Plan, order: np.ndarray) -> None:
+        super().__init__(system)
+        self._first, self._order, self.name = first, order, first.name
+
+    def factor(self, phi: np.ndarray | None = None) -> Factor:
+        return Lanes(self._first.factor(), self._order)

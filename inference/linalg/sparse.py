@@ -12,14 +12,19 @@ from scipy.sparse.linalg import splu
 
 from ppl_models.graph import sparse_factor
 
-from .base import CHUNK, Gaussian, SingularError, to_dense
+from .base import CHUNK, Factor, Plan, SingularError, to_dense
+from .qr import ByQR
 
 SOLVE_LIMIT = 10**11  # entries of the factor, times the number of variances asked for
 BORDER_LIMIT = 10**8  # coordinates, times the dense columns and constraints among them
 _DENSE_INVERSE = 5000  # coordinates, up to which Σ is formed when it is asked for
+_AFFORDABLE_QR = 1e12  # rows × columns²: about a minute
+_ILL_CONDITIONED = 1e7  # a condition number of the precision that leaves nine digits
+_SINGULAR = 1e13  # one that leaves three, which is all that rounding leaves of a null direction
+_FEW_VARIANCES = 300  # up to which a solve for each is quicker than the inverse's diagonal
 
 
-class SparseGaussian(Gaussian):
+class SparseFactor(Factor):
     """The density ∝ exp(−½‖A z + b‖²), where each group of coordinates sums to zero.
 
     The constraints, one coordinate of each group, and columns that are nearly full form a dense
@@ -71,7 +76,7 @@ class SparseGaussian(Gaussian):
         for _ in range(2):
             vector = scale * self._solve(scale * vector / np.linalg.norm(vector))
         self.condition = float(np.linalg.norm(vector))
-        if not self.condition < 1e13:
+        if not self.condition < _SINGULAR:
             raise SingularError(vector[:, 0])
         self.mean = np.zeros((size, offsets.shape[1]))
         for _ in range(3):  # the later rounds refine it from true residuals
@@ -79,7 +84,7 @@ class SparseGaussian(Gaussian):
 
     def _weakest(self, ratios: np.ndarray, size: int, sign: float) -> np.ndarray:
         direction = np.zeros(size)
-        direction[self._inner[ratios.argmin()] if ratios.min() < 1e-13 else self._edge] = 1
+        direction[self._inner[ratios.argmin()] if ratios.min() < 1 / _SINGULAR else self._edge] = 1
         return direction
 
     def _solve(self, right: np.ndarray) -> np.ndarray:
@@ -103,7 +108,7 @@ class SparseGaussian(Gaussian):
         return to_dense(rows), self._solve(to_dense(rows).T).T
 
     def variance(self, rows: Any) -> np.ndarray:
-        if len(self.mean) <= _DENSE_INVERSE or rows.shape[0] < 300:
+        if len(self.mean) <= _DENSE_INVERSE or rows.shape[0] < _FEW_VARIANCES:
             return np.maximum(super().variance(rows), 0.0)
         rows = sparse.csr_array(rows)
         inner = rows[:, self._inner]
@@ -177,3 +182,23 @@ def _factor(matrix: Any, coordinates: np.ndarray, size: int) -> Any:
         direction = np.zeros(size)
         direction[coordinates] = shifted.solve(np.cos(np.arange(len(coordinates))))
         raise SingularError(direction) from None
+
+
+class BySparseLU(Plan):
+    """The plan for a large graph or field, and for groups of coordinates that sum to zero."""
+
+    name = "sparse LU"
+
+    def factor(self, phi: np.ndarray | None = None) -> Factor:
+        system = self.system.at(phi)
+        # A dense QR can rescue ill-conditioned rows once, but not for each φ of a sampler.
+        rescue = (
+            self.system.is_constant and system.zero_sum is None and system.qr_work < _AFFORDABLE_QR
+        )
+        try:
+            found = SparseFactor(system.matrix, system.size, system.zero_sum)
+        except SingularError:
+            if not rescue:
+                raise
+            return ByQR(system).factor()
+        return ByQR(system).factor() if rescue and found.condition >= _ILL_CONDITIONED else found

@@ -13,10 +13,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
-from .base import CHUNK, Gaussian, SingularError, to_dense
-from .dense import Triangular, require_full_rank, shortened
+from .arrays import Arrays, summing
+from .base import CHUNK, Factor, Plan, SingularError, to_dense
+from .dense import Triangular, compress_matrix, require_full_rank
 
-_DENSE_PRIOR_LIMIT = 5000
+_DENSE_PRIOR_LIMIT = 5000  # coordinates, up to which a correlated prior is inverted: 200 MB
+_SHALLOW = 8  # parents of a coordinate, and levels of a hierarchy, up to which F stays sparse
+_CANCELLED = 1e-3  # of the prior variance: a smaller remainder has lost three digits
 
 
 class Prior(NamedTuple):
@@ -30,12 +33,12 @@ def generative(rows: sparse.csr_array, size: int) -> Prior | None:
     if rows.shape[0] < size:
         return None
     square, diagonal = rows[:, :size], rows.diagonal()[:size]
-    if rows.shape[0] == size and diagonal.all() and square.nnz <= 8 * size:
+    if rows.shape[0] == size and diagonal.all() and square.nnz <= _SHALLOW * size:
         # Each site given its parents: a shallow hierarchy has a short Neumann series.
         inverse = sparse.diags_array(1 / diagonal, format="csr")
         step = -(inverse @ (square - sparse.diags_array(diagonal)))
         factor = term = inverse
-        for _ in range(8):
+        for _ in range(_SHALLOW):
             term = step @ term
             if not term.nnz:
                 log_det = 2 * np.log(np.abs(diagonal)).sum()
@@ -43,7 +46,7 @@ def generative(rows: sparse.csr_array, size: int) -> Prior | None:
             factor = factor + term
     if size > _DENSE_PRIOR_LIMIT:
         return None
-    full = shortened(rows, rows.shape[1] - size)[:size]
+    full = compress_matrix(rows, rows.shape[1] - size)[:size]
     try:
         require_full_rank(full[:, :size])
     except SingularError:
@@ -52,7 +55,7 @@ def generative(rows: sparse.csr_array, size: int) -> Prior | None:
     return Prior(-factor @ full[:, size:], factor, 2 * np.log(np.abs(np.diag(full))).sum())
 
 
-class Woodbury(Gaussian):
+class Woodbury(Factor):
     name = "Woodbury"
 
     def __init__(self, prior: Prior, rows: np.ndarray) -> None:
@@ -104,9 +107,80 @@ class Woodbury(Gaussian):
         seen = rows @ self._span
         outside = before - (seen**2).sum(1)
         found = outside + self._small.variance(seen)
-        delicate = np.flatnonzero(found < 1e-3 * before)
+        delicate = np.flatnonzero(found < _CANCELLED * before)
         found[delicate] = super().variance(rows[delicate])
         return found
 
     def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return self._lift(self._small.noise(rng, n).T, rng.standard_normal((n, len(self.mean))).T).T
+
+
+class ByWoodbury(Plan):
+    """The plan for a prior that is cheap to invert, and few other rows."""
+
+    name = "Woodbury"
+    differentiable = True
+
+    def factor(self, phi: np.ndarray | None = None) -> Factor:
+        system = self.system.at(phi)
+        if self.constant_prior is not None:
+            data = [to_dense(block) for block in system.data]
+            return Woodbury(self.constant_prior, data[0] if len(data) == 1 else np.vstack(data))
+        prior = generative(system.matrix[self.own_rows], system.size)
+        if prior is None:
+            raise SingularError(1.0 * (system.matrix[self.own_rows].diagonal() == 0))
+        return Woodbury(prior, system.matrix[self._other_rows].toarray())
+
+    def integrate(self, on: Arrays, phi: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        xp, size, count, batch = on.xp, self.system.size, len(self._other_rows), phi.shape[1]
+        phi = phi[: self._rest.shape[1]]
+        weight, offset = on.product(self._own, phi).reshape(2, size, batch).mT
+        rows = on.product(self._rest, phi).T.reshape(batch, count, size + 1)
+        seen = rows[..., :-1] / weight[:, None]
+        gap = rows[..., -1:] - seen @ offset[..., None]
+        identity = xp.broadcast_to(xp.eye(count), (batch, count, count))
+        upper = xp.linalg.qr(xp.concatenate([seen.mT, identity], 1), mode="r")
+        log_det = xp.log(xp.abs(weight)).sum(1) + xp.log(xp.abs(xp.diagonal(upper, 0, 1, 2))).sum(1)
+        energy = (on.solve(upper.mT, gap, lower=True) ** 2).sum((1, 2)) + 2 * log_det
+        if rng is None:
+            return energy, None
+        prior = rng.standard_normal((batch, size, 1))
+        misfit = on.solve(upper.mT, gap + seen @ prior + rng.standard_normal(gap.shape), lower=True)
+        moved = prior - seen.mT @ on.solve(upper, misfit, lower=False)
+        return energy, ((moved[..., 0] - offset) / weight).T
+
+    @property
+    def width(self) -> int:
+        return len(self._other_rows) * self.system.height
+
+    @cached_property
+    def constant_prior(self) -> Prior | None:
+        """The prior of a constant system, if it is cheap to invert. `factor` takes any such."""
+        system = self.system
+        return generative(system.stacked(system.prior), system.size) if system.is_constant else None
+
+    @cached_property
+    def own_rows(self) -> np.ndarray | None:
+        """For each coordinate a row that reads it alone, if all have one, as `integrate` needs."""
+        size = self.system.size
+        pattern = self.system.at(np.ones(self.system.coefficient.max() + 1)).matrix[:, :size]
+        alone = np.flatnonzero(np.diff(pattern.indptr) == 1)
+        columns, first = np.unique(pattern.indices[pattern.indptr[alone]], return_index=True)
+        return alone[first] if len(columns) == size else None
+
+    @cached_property
+    def _other_rows(self) -> np.ndarray:
+        assert self.own_rows is not None
+        return np.setdiff1d(np.arange(self.system.height), self.own_rows)
+
+    @cached_property
+    def _rest(self) -> sparse.csr_array:
+        return self.system.densifier(self._other_rows)
+
+    @cached_property
+    def _own(self) -> sparse.csr_array:
+        """The map from φ to each coordinate's weight in its own row, and then to their offsets."""
+        system, entries = self.system, self.system.matrix[self.own_rows].tocoo()
+        rows = entries.row + (system.coordinate[entries.col] == system.size) * system.size
+        shape = (2 * system.size, self._rest.shape[1])
+        return summing(rows, system.coefficient[entries.col], entries.data, shape)

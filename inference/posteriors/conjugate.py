@@ -13,26 +13,30 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from ..errors import ImproperPosteriorError, NotConjugateError
-from ..linalg.base import Gaussian, SingularError
-from ..linalg.solve import solve
+from ..linalg.base import CHUNK, Factor, SingularError
+from ..linalg.choose import plan
+from ..linalg.system import System
 from ..model.call import Call
 from ..model.replay import require_room
 from ..model.structure import coordinate_name, improper, read_values
 from ..rows.design import Design, inputs
-from ..rows.linear import Stack
+from ..rows.rows import Rows
 from ..samplers.chains import Chains
 from ..tracing import forms
 from ..tracing.forms import Form
 from ..tracing.interpreter import Interpreter
 from ..tracing.program import Program
 from .empirical import EmpiricalPrior, NoisePrior
-from .sampled import Sampled
+from .sampled import FEWEST_DRAWS, Sampled
 
 MONTE_CARLO_DRAWS = 20_000  # for deterministic sites that are not linear in the Gaussian ones
+_DRAWN_VALUES = 5 * 10**7  # that such draws may hold: 400 MB
 
 
 class Solved(NamedTuple):
-    gaussian: Gaussian  # at unit noise
+    """The posterior's parameters."""
+
+    gaussian: Factor  # at unit noise
     point: np.ndarray  # its mean, and a final 1
     a: np.ndarray  # the posterior of each variance is InverseGamma(a, b); a is infinite if known
     b: np.ndarray
@@ -61,8 +65,8 @@ class Conjugate:
     shapes: Mapping[str, tuple[int, ...]]  # of the coordinates of each Gaussian site
     zero_sum: np.ndarray | None
     noise: NoisePrior | None
-    prior: Stack
-    data: Stack
+    prior: Rows
+    data: Rows
     data_sites: tuple[str, ...]
     empirical: EmpiricalPrior | None = None  # with it, read `priors` and not `prior` or `noise`
     closed: bool = False  # to further rows, since its prior follows the data and cannot be redone
@@ -70,7 +74,7 @@ class Conjugate:
     def __reduce__(self) -> tuple:
         return type(self), tuple(getattr(self, f.name) for f in fields(self))
 
-    def with_data(self, data: Stack, call: Call) -> Self:
+    def with_data(self, data: Rows, call: Call) -> Self:
         fixed = (self.shapes, self.zero_sum, self.noise, self.prior)
         return type(self)(call, *fixed, data, self.data_sites, self.empirical, self.closed)
 
@@ -80,7 +84,7 @@ class Conjugate:
         return self.empirical.parameters(self.call, self.data) if self.empirical else {}
 
     @cached_property
-    def priors(self) -> tuple[Stack, NoisePrior | None]:
+    def priors(self) -> tuple[Rows, NoisePrior | None]:
         """The priors of the block and of the noise that go with these data."""
         if self.empirical is None:
             return self.prior, self.noise
@@ -116,7 +120,7 @@ class Conjugate:
         found = np.zeros(self.size, int)
         if len(self.prior.counts) > 1:
             places = []
-            for matrix, _, group in self.priors[0].pieces + self.data.pieces:
+            for matrix, _, group in self.priors[0].blocks + self.data.blocks:
                 rows, columns = matrix[:, :-1].nonzero()
                 places.append((columns, np.broadcast_to(group, matrix.shape[0])[rows]))
             columns, groups = map(np.concatenate, zip(*places, strict=True))
@@ -129,10 +133,12 @@ class Conjugate:
         return found
 
     @cached_property
-    def gaussian(self) -> Gaussian:
+    def gaussian(self) -> Factor:
+        prior = self.priors[0].matrices
+        blocks = [*prior, *self.data.matrices] or [np.zeros((0, self.size + 1))]
+        system = System(blocks, list(self.shapes.values()), self.zero_sum, len(prior))
         try:
-            shapes = list(self.shapes.values())
-            return solve(self.priors[0].matrices, self.data.matrices, shapes, self.zero_sum)
+            return plan(system).factor()
         except SingularError as error:
             raise improper(self.call, self.shapes, error) from None
 
@@ -141,9 +147,9 @@ class Conjugate:
         (prior, noise), gaussian = self.priors, self.gaussian
         both = (prior, self.data)
         point = np.append(gaussian.mean, 1.0)
-        squares = sum(stack.squares(point) for stack in both)
+        squares = sum(rows.squares(point) for rows in both)
         free = np.ones(self.size) if self.zero_sum is None else _free(self.zero_sum)
-        log_evidence = sum(stack.log_norm for stack in both) - gaussian.log_det / 2
+        log_evidence = sum(rows.log_norm for rows in both) - gaussian.log_det / 2
         log_evidence += free.sum() * np.log(2 * np.pi) / 2
         groups = len(prior.counts)
         if noise is None:
@@ -164,8 +170,8 @@ class Conjugate:
         """The log density of the data and the latent sites, at these coordinates and variances."""
         (prior, noise), point, logs = self.priors, np.append(z, 1.0), np.log(variance)
         total = sum(
-            stack.log_norm - (stack.counts * logs + stack.squares(point) / variance).sum() / 2
-            for stack in (prior, self.data)
+            rows.log_norm - (rows.counts * logs + rows.squares(point) / variance).sum() / 2
+            for rows in (prior, self.data)
         )
         if noise:  # the density of the site itself, which may be the precision
             total += (noise.c - (noise.a + noise.sign) * logs - noise.b / variance).sum()
@@ -210,7 +216,7 @@ class Conjugate:
     def spread(self, form: Form) -> tuple[np.ndarray, np.ndarray]:
         """The squared scale of each entry of a form, and its noise group."""
         design = Design(form, np.arange(self.size + 1))
-        step = max(2**20 // (self.size + 1), 1) if design.density > 0.25 else max(form.size, 1)
+        step = max(CHUNK // (self.size + 1), 1) if design.is_full else max(form.size, 1)
         parts = (slice(s, min(s + step, form.size)) for s in range(0, form.size, step))
         variance = [self.gaussian.variance(design.rows(part)[:, :-1]) for part in parts]
         group = self.groups_of(form)
@@ -286,7 +292,7 @@ class Conjugate:
 
     def as_draws(self, n: int) -> Sampled:
         """The same posterior as independent draws, for what has no closed form."""
-        n = max(1000, min(n, 5 * 10**7 // max(self.size, 1)))
+        n = max(FEWEST_DRAWS, min(n, _DRAWN_VALUES // max(self.size, 1)))
         return Sampled(self.call, Chains({k: x[None] for k, x in self.sample(n, 0).items()}))
 
     def forms_of(

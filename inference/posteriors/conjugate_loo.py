@@ -9,16 +9,19 @@ import numpy as np
 from scipy import special
 
 from ..errors import ImproperPosteriorError
+from ..linalg.base import CHUNK
 from ..model.call import Call
-from ..model.families import Residuals
 from ..model.structure import read
+from ..rows.constant import ConstantReader
 from ..rows.design import Design
-from ..rows.linear import LinearSites, Stack
+from ..rows.rows import Rows
+from ..rows.whiten import SiteForms
 from ..tracing import forms
 from .conjugate import Conjugate
 from .solution import LeaveOneOut
 
 _DELICATE = 1e-4  # of 1 − leverage, and of the share of the sum of squares that is left
+_SMALL_EVENT = 20  # half an observation's dimension, up to which the gamma ratio cannot overflow
 
 
 class _Events(NamedTuple):
@@ -34,13 +37,13 @@ class _Events(NamedTuple):
 
 
 def leave_one_out(solution: Conjugate, call: Call) -> LeaveOneOut:
-    linear = LinearSites(read(call), solution.data_sites, len(solution.data.counts))
-    sites = list(linear.values()[0])
+    reader = ConstantReader(read(call), solution.data_sites, len(solution.data.counts))
+    sites = reader.sites()[0]
     if not sites:
         raise ValueError("the model has no observation to leave out; pass its data with obs=")
     solved, events, fitted, left_out, delicate = solution.solved, [], [], [], []
-    for name, rows, group in sites:
-        site = _events(rows, group, call.sites[name].event_dim > 0, solution.size)
+    for whole in sites:
+        site = _events(whole, solution.size)
         residual, variance = _moments(solution, site, np.arange(len(site.positions)))
         power, a, b = site.power[:, None], solved.a[site.group], solved.b[site.group]
         slack = 1 - power * variance
@@ -54,7 +57,7 @@ def leave_one_out(solution: Conjugate, call: Call) -> LeaveOneOut:
             np.flatnonzero(~((slack > _DELICATE).all(1) & (without[3] > _DELICATE * b)))
         )
 
-    for number, index, refit in _refits(solution, linear, sites, events, delicate):
+    for number, index, refit in _refits(solution, reader, sites, events, delicate):
         try:
             group = events[number].group[index]
             moments = [x[0] for x in _moments(refit, events[number], np.array([index]))]
@@ -65,7 +68,7 @@ def leave_one_out(solution: Conjugate, call: Call) -> LeaveOneOut:
             array[index] = value
 
     columns = []
-    for (name, _, _), site, fit, out in zip(sites, events, fitted, left_out, strict=True):
+    for (name, *_), site, fit, out in zip(sites, events, fitted, left_out, strict=True):
         residual, variance, a, b = out
         with np.errstate(all="ignore"):
             standard = -residual[:, 0] / np.sqrt(
@@ -80,7 +83,8 @@ def leave_one_out(solution: Conjugate, call: Call) -> LeaveOneOut:
     return LeaveOneOut(names, positions, elpd, lpd, pit, leverage=leverage)
 
 
-def _events(rows: Residuals, group: np.ndarray, has_event: bool, size: int) -> _Events:
+def _events(site: SiteForms, size: int) -> _Events:
+    _, rows, group, has_event = site
     shape = rows.residual.shape
     batch, k = (shape[:-1], shape[-1]) if has_event else (shape, 1)
     power = forms.spread(np.asarray(rows.power, np.float64), batch)
@@ -101,7 +105,7 @@ def _moments(
     """Each observation's whitened residual, and its variance, along that variance's own axes."""
     k, point = site.scale.shape[1], solution.solved.point
     residual, variance = np.empty((2, len(chosen), k))
-    step = 1 if k > 1 else max(2**20 // len(point), 1) if site.design.density > 0.25 else 2**20
+    step = 1 if k > 1 else max(CHUNK // len(point), 1) if site.design.is_full else CHUNK
     for start in range(0, len(chosen), step):
         part, here = chosen[start : start + step], slice(start, start + step)
         rows = site.design.rows((site.positions[part, None] * k + np.arange(k)).ravel())
@@ -121,31 +125,33 @@ def _moments(
 
 
 def _refits(
-    solution: Conjugate, linear: LinearSites, sites: list, events: list[_Events], delicate: list
+    solution: Conjugate,
+    reader: ConstantReader,
+    sites: list[SiteForms],
+    events: list[_Events],
+    delicate: list[np.ndarray],
 ) -> Iterator[tuple[int, int, Conjugate]]:
     """For each delicate observation, the fit without it. All others are compressed just once."""
 
-    def stack(weights: list[np.ndarray]) -> Stack:
-        return linear.stack(
-            (n, r._replace(power=w), g) for (n, r, g), w in zip(sites, weights, strict=True)
+    def weighted(weights: list[np.ndarray]) -> Rows:
+        return reader.whitened(
+            site._replace(residuals=site.residuals._replace(power=power))
+            for site, power in zip(sites, weights, strict=True)
         )
 
     if not sum(map(len, delicate)):
         return
     robust, own = [], []
-    for (name, rows, _), site, chosen in zip(sites, events, delicate, strict=True):
-        batch = rows.residual.shape[
-            : len(rows.residual.shape) - (solution.call.sites[name].event_dim > 0)
-        ]
-        own.append(np.zeros(batch))
+    for whole, site, chosen in zip(sites, events, delicate, strict=True):
+        own.append(np.zeros(whole.batch))
         own[-1].flat[site.positions[chosen]] = site.power[chosen]
-        robust.append(rows.power - own[-1])
-    base = stack(robust)
+        robust.append(whole.residuals.power - own[-1])
+    base = weighted(robust)
     for number, chosen in enumerate(delicate):
         for index in chosen:
             rest = [weights.copy() for weights in own]
             rest[number].flat[events[number].positions[index]] = 0.0
-            yield number, index, solution.with_data(base.merged(stack(rest)), solution.call)
+            yield number, index, solution.with_data(base.merged(weighted(rest)), solution.call)
 
 
 def _log_density(
@@ -157,7 +163,7 @@ def _log_density(
     with np.errstate(all="ignore"):
         student = (
             np.log(special.poch(a, half))
-            if half < 20
+            if half < _SMALL_EVENT
             else special.gammaln(a + half) - special.gammaln(a)
         )
         student = student - half * np.log(b) - (a + half) * np.log1p(square / b)

@@ -14,8 +14,8 @@ from ppl_models.empirical import Rule
 from ..linalg.base import to_dense
 from ..model.call import Call
 from ..model.structure import Analysis, read
-from ..rows.design import stacked
-from ..rows.linear import LinearSites, Stack
+from ..rows.constant import ConstantReader
+from ..rows.rows import Rows, stacked
 
 _DENSE_ENTRIES = 10**7  # up to which the rows of several outputs are parted as a dense array
 
@@ -33,9 +33,9 @@ class NoisePrior(NamedTuple):
 
 def read_priors(
     analysis: Analysis, sites: Sequence[str], outputs: int
-) -> tuple[Stack, NoisePrior | None]:
+) -> tuple[Rows, NoisePrior | None]:
     """The rows of the prior's sites, and the prior of the noise."""
-    prior = LinearSites(analysis, sites, outputs)()
+    prior = ConstantReader(analysis, sites, outputs)()
     if analysis.noise is None:
         return prior, None
     name, sign, variables = analysis.noise
@@ -44,22 +44,26 @@ def read_priors(
 
 
 class EmpiricalPrior:
-    """Gives the prior that goes with a stack of data. All the posteriors of a stream share one."""
+    """Gives the prior that goes with the data so far. All the posteriors of a stream share one."""
 
     def __init__(self, sites: Sequence[str], analysis: Analysis | None = None) -> None:
         self.sites = sites
         self._analysis = analysis and analysis.of_priors(sites)
-        self._last: tuple[list[np.ndarray], tuple[Stack, NoisePrior | None]] | None = None
+        self._last_parameters: tuple[Rows, dict[str, Any]] | None = None
+        self._last: tuple[list[np.ndarray], tuple[Rows, NoisePrior | None]] | None = None
 
     def __reduce__(self) -> tuple:
         return EmpiricalPrior, (self.sites,)
 
-    def parameters(self, call: Call, data: Stack) -> dict[str, Any]:
+    def parameters(self, call: Call, data: Rows) -> dict[str, Any]:
         """What the model would compute if it were given all the rows."""
-        ((name, (_, rule)),) = self._read(call).empirical.items()
-        return {name: rule(_by_output(data, rule))}
+        last = self._last_parameters
+        if last is None or last[0] is not data:
+            ((name, (_, rule)),) = self._read(call).empirical.items()
+            last = self._last_parameters = data, {name: rule(_by_output(data, rule))}
+        return last[1]
 
-    def priors(self, call: Call, parameters: dict[str, Any]) -> tuple[Stack, NoisePrior | None]:
+    def priors(self, call: Call, parameters: dict[str, Any]) -> tuple[Rows, NoisePrior | None]:
         leaves, last = jax.tree.leaves(parameters), self._last
         if last is None or not all(map(np.array_equal, leaves, last[0])):
             analysis = self._read(call)
@@ -73,18 +77,18 @@ class EmpiricalPrior:
         return self._analysis
 
 
-def _by_output(data: Stack, rule: Rule) -> Iterator[tuple[Any, float]]:
+def _by_output(data: Rows, rule: Rule) -> Iterator[tuple[Any, float]]:
     """Each output's rows over its own coordinates, which are every `rule.outputs`th one."""
     width = sum(np.prod(shape, dtype=int) for shape in rule.shapes) // rule.outputs + 1
     matrices = data.matrices or [np.zeros((0, width))]
-    if rule.outputs == 1 or not data.pieces:
+    if rule.outputs == 1 or not data.blocks:
         dense = all(type(matrix) is np.ndarray for matrix in matrices)
         rows = matrices[0]
         if len(matrices) > 1:
-            rows = np.vstack(matrices) if dense else stacked(data.pieces).matrix
+            rows = np.vstack(matrices) if dense else stacked(data.blocks).matrix
         yield from ((rows, count) for count in data.counts)
         return
-    whole, _, group = stacked(data.pieces)
+    whole, _, group = stacked(data.blocks)
     whole.eliminate_zeros()
     parts = (whole.data, whole.indices // rule.outputs, whole.indptr)
     rows = sparse.csr_array(parts, (len(group), width))[np.argsort(group, kind="stable")]

@@ -17,7 +17,7 @@ from ..model.indices import require_valid_indices
 from ..model.replay import replay
 from ..model.structure import Structure, read
 from ..model.watch import Watch
-from ..rows.linear import Stack
+from ..rows.rows import Rows
 from .closed_form import ClosedForm
 from .conjugate_probes import check_closed_form
 from .prediction import BySite, Predictive
@@ -114,7 +114,8 @@ class Fitted:
         """For new arguments in memory, or with none, for the fitted ones."""
         if args or kwargs:
             return self.solution.predict(self.batches.bind(args, kwargs), self.batches)
-        require_valid_indices(call := self.call, predicting=True)
+        call = self.call
+        require_valid_indices(call, predicting=True)
         return self.solution.predict(call)
 
     @property
@@ -167,7 +168,7 @@ class Fitted:
             derived = tuple(site for site in derived if site in self.batches.fixed_sites)
         return self.solution.latent + derived
 
-    def without_rows(self, data: Stack, method: str = "exact (streamed)") -> Self:
+    def without_rows(self, data: Rows, method: str = "exact (streamed)") -> Self:
         """The closed form with these data, which keeps only a few of the first rows."""
         batches = self._stream
         solution = self._closed_form("a stream").with_data(data, batches.first)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,10 @@ from ..model.batches import Batches
 from ..model.call import Call
 from ..model.partitions import Partitions
 from ..model.prepare import prepare
-from ..model.probes import generic_values
 from ..model.structure import read
-from ..rows.collapsed import Sites, Terms
-from ..rows.design import RowBlock
-from ..rows.linear import Stack
-from ..tracing import forms
-from ..tracing.program import evaluate
+from ..rows.constant import finite
+from ..rows.rows import Rows
+from ..rows.varying import VaryingReader
 from .closed_form import ClosedForm
 from .stream import PRIOR_OF_FIRST_ROWS, rows_of
 
@@ -46,78 +43,51 @@ def first_rows(model: Callable[..., Any], parts: Partitions) -> Call:
     return head
 
 
-def all_rows(parts: Partitions, head: ClosedForm, batches: Batches) -> ClosedForm:
+def closed_form_of_all(parts: Partitions, head: ClosedForm, batches: Batches) -> ClosedForm:
     """The closed form of the leading rows, with the data of all the partitions instead."""
-    empty = head.with_data(Stack((), 0.0, 0 * head.data.counts), batches.first)
-    data = parts.reduce(partial(_stack, empty, batches), Stack.merged)
+    empty = head.with_data(Rows((), 0.0, 0 * head.data.counts), batches.first)
+    data = _reduced(parts, batches, partial(rows_of, empty, batches))
     return empty if data is None else empty.with_data(data, batches.first)
 
 
-def _stack(
-    solution: ClosedForm, batches: Batches, _: int, args: tuple, kwargs: dict
-) -> Stack | None:
-    call = batches.bind(args, kwargs)
-    return None if batches.is_empty(call) else rows_of(solution, batches, call)
-
-
-def all_terms(parts: Partitions, head: Sites) -> Terms:
-    """The terms of all the partitions, on the coefficients of the leading rows."""
+def varying_rows_of_all(parts: Partitions, head: VaryingReader) -> Rows:
+    """The rows of the prior and of all the partitions, on the leading rows' coefficients."""
     call, batches = head.analysis.call, Batches(head.analysis.call).reduced
     if call.empirical_rules:
         raise ValueError(PRIOR_OF_FIRST_ROWS)
     observed = [name for name in call.named("observed") if name not in batches.fixed_sites]
     for name in (*observed, *call.named("factor")):
-        if name not in head.terms:
+        if name not in head.sites:
             raise ValueError(
                 f"{_REFUSAL}site {name!r} is not a Gaussian observation of the Gaussian block, so "
                 "its rows do not compress. Load the data with .compute()."
             )
-    known = _fingerprints(head, np.arange(head.monomials.count))
-    data = parts.reduce(partial(_terms, batches, observed, known), _merged)
-    return data.merged(*(terms for name, terms in head.terms.items() if name not in observed))
+    data = _reduced(parts, batches, partial(_varying_rows, batches, observed, head.numbering()))
+    prior = head.rows(name for name in head.sites if name not in observed)
+    return prior if data is None else data.merged(prior)
 
 
-def _merged(first: Terms, second: Terms) -> Terms:
-    both = first.merged(second)
-    return both._replace(piece=both.piece.shortened(0.05))
+def _reduced(parts: Partitions, batches: Batches, rows: Callable[[Call], Rows]) -> Rows | None:
+    """The merged rows of every partition that has any."""
+    return parts.reduce(partial(_partition, batches, rows), Rows.merged)
 
 
-def _fingerprints(sites: Sites, numbers: np.ndarray) -> np.ndarray:
-    """Coefficients at an irregular point, by which they are recognised in another trace."""
-    return evaluate(sites.coefficients(numbers), generic_values(sites.analysis.call))
-
-
-def _terms(
-    batches: Batches, observed: list[str], known: np.ndarray, _: int, args: tuple, kwargs: dict
-) -> Terms | None:
+def _partition(
+    batches: Batches, rows: Callable[[Call], Rows], _: int, args: tuple, kwargs: dict
+) -> Rows | None:
     call = batches.bind(args, kwargs)
-    if batches.is_empty(call):
-        return None
-    batches.check(call, predicting=False)
-    sites = Sites(read(call))
-    first, *rest = (sites.terms[name] for name in observed)
-    (matrix, keys, group), log_norm, linear, logs = first.merged(*rest)
-    if not np.isfinite(matrix.data.sum() + log_norm):
-        call.explain_nonfinite()
+    return None if batches.is_empty(call) else rows(call)
 
-    coefficient, coordinate = sites.monomials.split(keys)
-    own = np.unique(np.concatenate([coefficient, group, linear[0], logs[0]]))
-    values, order = _fingerprints(sites, own), np.argsort(known)
-    nearest = order[
-        np.searchsorted(known[order], values - 1e-12 * abs(values)).clip(max=len(known) - 1)
-    ]
-    same = own.clip(max=len(known) - 1)
-    theirs = np.where(np.isclose(known[same], values, 1e-12, 0), same, nearest)
-    if not np.allclose(known[theirs], values, 1e-12, 0):
+
+def _varying_rows(
+    batches: Batches, observed: list[str], numbering: Mapping[bytes, int], call: Call
+) -> Rows:
+    batches.check(call, predicting=False)
+    reader = VaryingReader(read(call))
+    rows = reader.renumbered(finite(reader.rows(observed), call), numbering)
+    if rows is None:
         raise ValueError(
             f"{_REFUSAL}its rows depend on the sampled sites each in its own way, so they do not "
             "compress. Load the data with .compute()."
         )
-
-    def renamed(numbers: np.ndarray) -> np.ndarray:
-        return theirs[np.searchsorted(own, numbers)]
-
-    entries, keys = matrix.tocoo(), renamed(coefficient) * (sites.size + 1) + coordinate
-    matrix, keys = forms.gathered(matrix.shape[0], entries.row, keys[entries.col], entries.data)
-    piece = RowBlock(matrix, keys[:, 0], renamed(group)).shortened(0.05)
-    return Terms(piece, log_norm, (renamed(linear[0]), linear[1]), (renamed(logs[0]), logs[1]))
+    return rows.compressed()

@@ -7,14 +7,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..errors import ModelChangedError
 from ..model.arguments import Key
 from ..model.batches import Batches
 from ..model.call import Call
 from ..model.indices import index_test
 from ..model.named_values import quick_look
+from ..model.probes import MODEL_ERRORS
 
 T = TypeVar("T")
-_KINDS_KEPT = 16
+_KINDS_KEPT = 16  # a stream of ever new shapes gains nothing from plans, and must not hoard them
+_SAME = 1e-11  # relative: two orders of the same arithmetic differ by less
+_UNTRACEABLE = (*MODEL_ERRORS, NotImplementedError)
 
 
 class _Plan(NamedTuple):
@@ -64,11 +68,13 @@ def recurring(
             try:
                 run, in_range = traced(tuple(keys)), index_test(whole, tuple(keys))
                 found = run(*data)
-            except Exception:  # the model needs NumPy arrays, and is traced for each batch
+            except ModelChangedError:
+                raise
+            except _UNTRACEABLE:  # the model needs NumPy arrays, and is traced for each batch
                 return expected
             if (
                 found is not None
-                and np.allclose(digest(found), digest(expected), 1e-11, 0)
+                and np.allclose(digest(found), digest(expected), _SAME, 0)
                 and batches.holds_for_other_rows(whole, predicting=predicting)
             ):
                 batches.plans[kind] = _Plan(run, in_range, state, state())

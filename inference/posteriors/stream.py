@@ -13,7 +13,8 @@ from ..model.arguments import Key
 from ..model.batches import Batches
 from ..model.call import Call
 from ..model.structure import Analysis, read, zero_sum_groups
-from ..rows.linear import LinearSites, Stack, finite
+from ..rows.constant import ConstantReader, finite
+from ..rows.rows import Rows
 from .closed_form import ClosedForm
 from .empirical import EmpiricalPrior, read_priors
 from .recurring import recurring
@@ -44,7 +45,7 @@ def start(analysis: Analysis, batches: Batches) -> ClosedForm:
         data_sites = tuple(name for name in data_sites if name not in batches.fixed_sites)
     prior_sites = [name for name in call.sites if name not in data_sites]
     outputs = _empirical_outputs(analysis)
-    data = finite(LinearSites(analysis, data_sites, outputs or 1)(), call)
+    data = finite(ConstantReader(analysis, data_sites, outputs or 1)(), call)
     empirical, parameters = None, None
     if outputs:
         empirical = EmpiricalPrior(prior_sites, analysis)
@@ -56,10 +57,7 @@ def start(analysis: Analysis, batches: Batches) -> ClosedForm:
         prior, noise = read_priors(analysis, prior_sites, outputs or 1)
     fixed = (shapes, zero_sum_groups(analysis), noise, finite(prior, call))
     closed = bool(call.empirical_rules) and not empirical
-    solution = ClosedForm(call, *fixed, data, data_sites, empirical, closed)
-    if empirical:
-        vars(solution)["empirical_priors"] = parameters  # so that they are not computed again
-    return solution
+    return ClosedForm(call, *fixed, data, data_sites, empirical, closed)
 
 
 def _empirical_outputs(analysis: Analysis) -> int | None:
@@ -82,34 +80,36 @@ def _is_the_models_own(parameters: dict[str, Any], call: Call) -> bool:
     )
 
 
-def rows_of(solution: ClosedForm, batches: Batches, call: Call) -> Stack:
+def rows_of(solution: ClosedForm, batches: Batches, call: Call) -> Rows:
     """What `call` adds to the data of `solution`."""
 
     if solution.closed:
         raise ValueError(PRIOR_OF_FIRST_ROWS)
 
-    def afresh() -> Stack:
+    def afresh() -> Rows:
         batches.check(call, predicting=False)
         return checked_rows(solution, call)
 
-    def traced(keys: tuple[Key, ...]) -> Callable[..., Stack | None]:
-        sites = LinearSites(read(call, keys), solution.data_sites, len(solution.data.counts))
-        rows = sites.tabulated(*(np.asarray(call.arguments[key].value) for key in keys)) or sites
+    def traced(keys: tuple[Key, ...]) -> Callable[..., Rows | None]:
+        sites = ConstantReader(read(call, keys), solution.data_sites, len(solution.data.counts))
+        read_rows = (
+            sites.tabulated(*(np.asarray(call.arguments[key].value) for key in keys)) or sites
+        )
         # If they are not finite, an observation is missing or an error is due.
-        return lambda *data: stack if (stack := rows(*data)).is_finite() else None
+        return lambda *data: rows if (rows := read_rows(*data)).is_finite() else None
 
     return recurring(batches, call, afresh, traced, _digest)
 
 
-def _digest(stack: Stack) -> np.ndarray:
-    point = np.cos(np.arange(len(stack.pieces[0].keys)))
-    return np.append(stack.squares(point), stack.log_norm)
+def _digest(rows: Rows) -> np.ndarray:
+    point = np.cos(np.arange(len(rows.blocks[0].keys)))
+    return np.append(rows.squares(point), rows.log_norm)
 
 
-def checked_rows(solution: ClosedForm, call: Call) -> Stack:
+def checked_rows(solution: ClosedForm, call: Call) -> Rows:
     analysis = read(call)
     if analysis.structure.sampled_sites or analysis.block != tuple(solution.shapes):
         raise NotConjugateError(
             f"on these arguments the model has another form:\n{analysis.structure}"
         )
-    return finite(LinearSites(analysis, solution.data_sites, len(solution.data.counts))(), call)
+    return finite(ConstantReader(analysis, solution.data_sites, len(solution.data.counts))(), call)

@@ -2,186 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from ..linalg import marginal
 from ..linalg.arrays import NUMPY, Arrays, summing
-from ..linalg.base import SingularError
-from ..linalg.marginal import Engine, System
-from ..model.families import Residuals
+from ..linalg.base import Plan, SingularError
+from ..linalg.choose import QUICK_IN_A_BATCH, TAIL_LIMIT, plan
+from ..linalg.qr import ByQR
+from ..linalg.system import System
 from ..model.scans import ReadOrder
-from ..model.structure import Analysis, improper, zero_sum_groups
+from ..model.structure import improper, zero_sum_groups
 from ..tracing import forms
-from ..tracing.interpreter import Interpreter
-from ..tracing.program import Program
-from .design import RowBlock, inputs, row_power, stacked, whiten
-
-
-class Terms(NamedTuple):
-    """The log density log_norm + linear · φ − logs · log φ − ½‖rows / φ[group]‖².
-
-    `linear` and `logs` are pairs of arrays: the numbers of coefficients, and their weights.
-    """
-
-    piece: RowBlock
-    log_norm: float
-    linear: tuple[np.ndarray, np.ndarray]
-    logs: tuple[np.ndarray, np.ndarray]
-
-    def merged(self, *others: Terms) -> Terms:
-        pieces, norms, *sums = zip(self, *others, strict=True)
-        linear, logs = (_added(pairs) for pairs in sums)
-        return Terms(stacked(pieces), sum(norms), linear, logs)
-
-
-def _added(pairs: Any) -> tuple[np.ndarray, np.ndarray]:
-    numbers, weights = map(np.concatenate, zip(*pairs, strict=True))
-    distinct, place = np.unique(numbers[weights != 0], return_inverse=True)
-    return distinct, np.bincount(place, weights[weights != 0], len(distinct))
-
-
-class Sites:
-    """The Gaussian sites of a reading, in terms of coefficients that the other sites set."""
-
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis = analysis = analysis.with_priors(analysis.call.empirical_priors)
-        self.sampled = tuple(name for name in analysis.shapes if name not in analysis.block)
-        self.size = sum(prod(analysis.shapes[name]) for name in analysis.block)
-        self._reader = reader = Interpreter(self.size)
-        self.monomials = reader.monomials
-        given = inputs(reader, analysis.shapes, analysis.block)
-        given |= {name: reader.sampled_input(analysis.shapes[name]) for name in self.sampled}
-        wanted = [v for rows in analysis.rows.values() for v in rows] + [
-            *analysis.embedded.values()
-        ]
-        out = iter(reader.run(analysis.program.only(wanted), list(given.values())))
-        self.terms = {
-            name: self._site(name, Residuals(*[next(out) for _ in rows]))
-            for name, rows in analysis.rows.items()
-        }
-        self.embedded = {name: reader.form(next(out)) for name in analysis.embedded}
-
-    def _site(self, name: str, rows: Residuals) -> Terms:
-        reader, has_event = self._reader, self.analysis.call.sites[name].event_dim > 0
-        residual, scale = reader.form(rows.residual), reader.single(rows.scale)
-        group, power = self.monomials.split(scale.keys)[0], row_power(rows, has_event)
-        site = whiten(name, residual, scale.values, float(rows.share), power, np.asarray(group))
-        linear = np.zeros(0, int), np.zeros(0)
-        if type(rows.extra) is not np.ndarray or rows.extra.any():
-            batch = residual.shape[: len(residual.shape) - has_event]
-            at, keys, values = forms.entries(forms.broadcast(reader.form(rows.extra), batch))
-            weights = forms.spread(np.asarray(rows.power, float), batch)[at]
-            linear = self.monomials.split(keys)[0], np.where(weights > 0, values * weights, 0.0)
-        return Terms(site.piece, site.log_norm, linear, (site.groups, site.counts))
-
-    def coefficients(self, wanted: np.ndarray) -> Any:
-        """The JAX function from the sampled sites' values to these coefficients."""
-        variables, evaluate = self.monomials.evaluator(wanted)
-        tape: Program = self._reader.tape.only(variables)
-
-        def phi(values: Mapping[str, Any]) -> Any:
-            return evaluate(jnp, tape.traced(*(jnp.asarray(values[name]) for name in self.sampled)))
-
-        return phi
+from ..tracing.monomials import OVER
+from .constant import finite
+from .design import FULL
+from .rows import RowBlock, Rows, stacked
+from .varying import VaryingReader
 
 
 class Collapsed:
     """The marginal density of the sampled sites, and the block given them."""
 
-    def __init__(self, sites: Sites, terms: Terms | None = None) -> None:
-        self.analysis, self.sampled, self.size = sites.analysis, sites.sampled, sites.size
-        if not sites.terms:
-            shapes = {name: self.analysis.shapes[name] for name in self.analysis.block}
-            raise improper(self.analysis.call, shapes, SingularError(np.ones(self.size)))
-        first, *rest = sites.terms.values()
-        self._terms = terms = first.merged(*rest) if terms is None else terms
-        if not np.isfinite(terms.piece.matrix.data.sum() + terms.log_norm):
-            self.analysis.call.explain_nonfinite()
-        self._monomials, self._zero_sum = sites.monomials, zero_sum_groups(self.analysis)
+    def __init__(self, reader: VaryingReader, rows: Rows | None = None) -> None:
+        """`rows` stands in for the reader's own, if those are only the first of many."""
+        self.analysis, self.sampled, self.size = reader.analysis, reader.sampled, reader.size
+        self._shapes = {name: self.analysis.shapes[name] for name in self.analysis.block}
+        if not reader.sites:
+            raise improper(self.analysis.call, self._shapes, SingularError(np.ones(self.size)))
+        rows = finite(rows or reader.rows(reader.sites), self.analysis.call)
+        self._whole, self._log_norm = stacked(rows.blocks), rows.log_norm
+        self._monomials, self._zero_sum = reader.monomials, zero_sum_groups(self.analysis)
+        linear, logged = np.flatnonzero(rows.linear), np.flatnonzero(rows.counts)
 
-        # Rows are compressed while each still has one scale, and only then divided by it.
-        rows, width = terms.piece.matrix.shape
-        small = min(rows, width * len(terms.logs[0])) * self.size**2 < 3e4
-        matrix, keys = self._divided(terms.piece.shortened(0.0 if small else 0.25))
+        # Rows are compressed while each still has one scale, and only then divided by it. Sparse
+        # ones stay as they are, unless QR will take them anyway.
+        height = min(rows.height, len(self._whole.keys) * len(logged))
+        for_qr = height * self.size**2 < QUICK_IN_A_BATCH
+        matrix, keys = self._divided(self._whole.compressed(0.0 if for_qr else FULL))
         values = {
-            name: forms.gathered(f.size, *forms.entries(f)) for name, f in sites.embedded.items()
+            name: forms.gathered(f.size, *forms.entries(f)) for name, f in reader.embedded.items()
         }
         used = [
             self._monomials.split(k.ravel())[0] for k in (keys, *(v.keys for v in values.values()))
         ]
-        self._wanted = np.unique(np.concatenate([[0], *used, terms.linear[0], terms.logs[0]]))
-        self.coefficients = sites.coefficients(self._wanted)
-        self._system = self._as_system(matrix, keys)
+        # From here on, φ holds only these coefficients.
+        self._wanted = np.unique(np.concatenate([[0], *used, linear, logged]))
+        self.coefficients = reader.coefficients(self._wanted)
+        place, shape = np.searchsorted(self._wanted, linear), (1, len(self._wanted))
+        self._linear = summing(np.zeros_like(place), place, rows.linear[linear], shape)
+        self._logged, self._counts = np.searchsorted(self._wanted, logged), rows.counts[logged]
         self._embedded = {name: self._as_system(*block) for name, block in values.items()}
-        self._shapes = [self.analysis.shapes[name] for name in self.analysis.block]
-        self.engine: Engine = marginal.fastest(self._system, self._shapes, self._zero_sum)
+        self.plan: Plan = plan(self._as_system(matrix, keys))
 
-    def _divided(self, piece: RowBlock) -> tuple[Any, np.ndarray]:
-        entries = piece.matrix.tocoo()
-        keys = self._monomials.combine(piece.keys[entries.col], piece.group[entries.row], -1)
-        return forms.gathered(piece.matrix.shape[0], entries.row, keys, entries.data)
+    def _divided(self, block: RowBlock) -> tuple[Any, np.ndarray]:
+        entries = block.matrix.tocoo()
+        keys = self._monomials.combine(block.keys[entries.col], block.group[entries.row], OVER)
+        return forms.gathered(block.matrix.shape[0], entries.row, keys, entries.data)
 
     def _as_system(self, matrix: Any, keys: np.ndarray) -> System:
         coefficient, coordinate = self._monomials.split(keys.ravel())
-        return System(matrix, np.searchsorted(self._wanted, coefficient), coordinate, self.size)
+        monomials = np.searchsorted(self._wanted, coefficient), coordinate
+        return System([matrix], list(self._shapes.values()), self._zero_sum, 0, monomials)
 
-    def settle(self, phi: np.ndarray) -> None:
+    def check_plan(self, phi: np.ndarray) -> None:
         """At a typical φ, refuse an improper block, and give up speed where digits would go."""
         if not np.isfinite(phi).all() or self._zero_sum is not None:
             return
-        with np.errstate(all="ignore"):
-            delicate = self.engine.least_pivot(phi) < 1e-9
-        if self.analysis.structure.flat_sites and (
-            delicate or isinstance(self.engine, marginal.ByQR)
-        ):
+        delicate = self.plan.loses_digits(phi)
+        # Only a flat prior can leave a direction undetermined, and the batched QR would not tell.
+        if self.analysis.structure.flat_sites and (delicate or isinstance(self.plan, ByQR)):
             try:
-                marginal.require_proper(self._system, phi)
+                plan(self.plan.system.at(phi)).factor()
             except SingularError as error:
-                raise improper(
-                    self.analysis.call,
-                    dict(zip(self.analysis.block, self._shapes, strict=True)),
-                    error,
-                ) from None
-        if delicate and self.size <= marginal.TAIL_LIMIT:
-            self.engine = marginal.ByQR(
-                self._as_system(*self._divided(self._terms.piece.shortened()))
-            )
-
-    @cached_property
-    def _normaliser(self) -> tuple[float, Any, np.ndarray, Any]:
-        constraints = 0 if self._zero_sum is None else self._zero_sum.max() + 1
-        constant = self._terms.log_norm + (self.size - constraints) * np.log(2 * np.pi) / 2
-        (numbers, weights), (logged, counts) = self._terms.linear, self._terms.logs
-        place = np.searchsorted(self._wanted, numbers)
-        linear = summing(np.zeros_like(place), place, weights, (1, len(self._wanted)))
-        return constant, linear, np.searchsorted(self._wanted, logged), counts
+                raise improper(self.analysis.call, self._shapes, error) from None
+        if delicate and self.size <= TAIL_LIMIT:
+            self.plan = ByQR(self._as_system(*self._divided(self._whole.compressed())))
 
     def log_density(
         self, on: Arrays, phi: Any, rng: np.random.Generator | None = None
     ) -> tuple[Any, Any]:
         """Of the Gaussian sites, at each column of φ; with `rng`, also a draw of the block."""
-        constant, linear, logged, counts = self._normaliser
-        energy, draws = self.engine(on, phi, rng)
-        logs = (counts[:, None] * on.xp.log(phi[logged])).sum(0)
-        return constant + on.product(linear, phi)[0] - logs - energy / 2, draws
+        free = self.size - (0 if self._zero_sum is None else self._zero_sum.max() + 1)
+        energy, draws = self.plan.integrate(on, phi, rng)
+        return self._normaliser(on, phi) + (free * np.log(2 * np.pi) - energy) / 2, draws
 
     def log_joint(self, phi: np.ndarray, z: np.ndarray) -> float:
         """The density of the Gaussian sites at one φ, and the block at z of shape (size, 1)."""
-        _, linear, logged, counts = self._normaliser
-        squares = (self._system.residuals(NUMPY, phi[:, None], z) ** 2).sum()
-        return self._terms.log_norm + (linear @ phi)[0] - counts @ np.log(phi[logged]) - squares / 2
+        squares = (self.plan.system.residuals(NUMPY, phi[:, None], z) ** 2).sum()
+        return self._normaliser(NUMPY, phi[:, None])[0] - squares / 2
+
+    def _normaliser(self, on: Arrays, phi: Any) -> Any:
+        logs = (self._counts[:, None] * on.xp.log(phi[self._logged])).sum(0)
+        return self._log_norm + on.product(self._linear, phi)[0] - logs
 
     def block(self, phi: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
         """The block's sites, of shape (batch, ...), from coordinates of shape (size, batch)."""
-        ends = np.cumsum([prod(shape) for shape in self._shapes])
+        ends = np.cumsum([prod(shape) for shape in self._shapes.values()])
         found = dict(zip(self.analysis.block, np.split(z, ends[:-1]), strict=True))
         found |= {name: system.residuals(NUMPY, phi, z) for name, system in self._embedded.items()}
         return {

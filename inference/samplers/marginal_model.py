@@ -11,13 +11,13 @@ import numpy as np
 import numpyro
 
 from ..linalg.arrays import JAX
-from ..linalg.marginal import TAIL_LIMIT
+from ..linalg.choose import TAIL_LIMIT
 from ..rows.collapsed import Collapsed
 
 
 def marginal_model(collapsed: Collapsed) -> None:
     """The remaining sites, and a factor for all the Gaussian ones."""
-    if not collapsed.engine.differentiable:
+    if not collapsed.plan.differentiable:
         raise ValueError(
             f"the Gaussian block has more than {TAIL_LIMIT:,} densely coupled coordinates, or a "
             "large graph, and the gradient of its integral stops there. Use fit() or plain NUTS."

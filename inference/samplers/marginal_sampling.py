@@ -82,7 +82,7 @@ def sample_marginal(
         why = "importance sampling found no mode"
         landscape = search(target.density, target.prior.far, target.k, effort, rng)
     if landscape.modes:
-        target.settle(landscape.modes[0].point)
+        target.check_plan(landscape.modes[0].point)
         trial = _best_trial(target, landscape, draws, chains, rng, progress)
     doubt = "" if landscape.complete else _UNFINISHED
     if trial is not None:
@@ -92,7 +92,7 @@ def sample_marginal(
             method = trial.describe(len(landscape.modes)) + _flag(doubt)
             return Run(found, method, *evidence)
         why = f"importance sampling had k̂ = {trial.k_hat:.2f} and efficiency {trial.efficiency:.0%}"
-    if not target.collapsed.engine.differentiable:
+    if not target.collapsed.plan.differentiable:
         _flag(doubt or _UNWEIGHED * (len(landscape.modes) > 1))
         return None
 

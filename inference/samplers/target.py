@@ -40,15 +40,15 @@ class Target:
 
         with float64(call):
             self._at = Batched(at, np.zeros(self.k))
-        self.settle(np.zeros(self.k))
+        self.check_plan(np.zeros(self.k))
 
-    def settle(self, point: np.ndarray) -> None:
-        self.collapsed.settle(self._at.single(point)[1])
+    def check_plan(self, point: np.ndarray) -> None:
+        self.collapsed.check_plan(self._at.single(point)[1])
 
     @property
     def width(self) -> int:
         """The entries of one point's working arrays, which is roughly what a point costs."""
-        return self.collapsed.engine.width + self._at.width
+        return self.collapsed.plan.width + self._at.width
 
     @cached_property
     def intricate(self) -> bool:
@@ -107,7 +107,7 @@ class Target:
     def _integrate(
         self, phi: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, dict]:
-        width = self.collapsed.engine.width
+        width = self.collapsed.plan.width
         step = max(ENTRIES // width, 16) if width < ENTRIES else 1
         logs, blocks = [], []
         with np.errstate(all="ignore"):

@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from . import forms
+from .expressions import Expressions, expression
 from .forms import Block, Form, PerEntry, Term
+from .program import Program
 
 # How two coefficients make a third. A gate gives the first where the second is 1, and zero where
 # it is 0, even if the first is then NaN.
 TIMES, OVER, GATE = 1, -1, 0
+
+
+class Algebra(NamedTuple):
+    """What coefficients are computed in: JAX's numbers, or the names of expressions."""
+
+    xp: Any
+    one: np.ndarray
+    combined: Callable[[Any, Any, int], Any]
 
 
 class Monomials:
@@ -79,8 +90,8 @@ class Monomials:
                 terms.append(forms.gathered(prod(shape), rows, keys, values))
         return Form(shape, tuple(terms))
 
-    def evaluator(self, wanted: np.ndarray) -> tuple[list[int], Callable[[Any, Sequence], Any]]:
-        """The variables that some coefficients need, and `f(xp, their values) -> φ[wanted]`."""
+    def evaluator(self, wanted: np.ndarray) -> tuple[list[int], Callable[..., Any]]:
+        """The variables that some coefficients need, and `f(algebra, their values) -> φ`."""
         factors = {number: key for key, number in self._products.items()}
         needed = {0, *wanted.tolist()}
         for number in reversed(factors):
@@ -110,15 +121,22 @@ class Monomials:
         ]
         final = place(wanted)
 
-        def evaluate(xp: Any, values: Sequence[Any]) -> Any:
-            picked = [xp.ravel(v)[at].astype(float) for v, at in zip(values, offsets, strict=True)]
-            table = xp.concatenate([xp.ones(1), *picked])
+        def evaluate(algebra: Algebra, values: Sequence[Any]) -> Any:
+            xp = algebra.xp
+            picked = [xp.ravel(v)[at] for v, at in zip(values, offsets, strict=True)]
+            table = xp.concatenate([algebra.one, *(x.astype(algebra.one.dtype) for x in picked)])
             for left, right, how in steps:
-                table = xp.concatenate([table, _combined(xp, table[left], table[right], how)])
+                table = xp.concatenate([table, algebra.combined(table[left], table[right], how)])
             return table[final]
 
         variables = list(self._entries)
         return [variables[i] for i in used], evaluate
+
+    def expressions(self, wanted: np.ndarray, tape: Program, shapes: Sequence) -> list[bytes]:
+        """Names for some coefficients that hold in any trace. `shapes` are the tape's inputs'."""
+        variables, evaluate = self.evaluator(wanted)
+        entries = Expressions().of(tape.only(variables), shapes)
+        return evaluate(_NAMES, entries).tolist()
 
     def _product(self, left: int, right: int, how: int) -> int:
         if right == 0 or (left == 0 and how != OVER):
@@ -128,7 +146,15 @@ class Monomials:
         return number
 
 
-def _combined(xp: Any, left: Any, right: Any, how: int) -> Any:
+def _combined(left: Any, right: Any, how: int) -> Any:
     if how == GATE:
-        return xp.where(right == 0, 0.0, left)
+        return jnp.where(right == 0, 0.0, left)
     return left * right if how == TIMES else left / right
+
+
+def _combined_name(left: bytes, right: bytes, how: int) -> bytes:
+    return expression(b"%d" % how, left, right)
+
+
+VALUES = Algebra(jnp, np.ones(1), _combined)
+_NAMES = Algebra(np, np.array([b"one"], dtype=object), np.frompyfunc(_combined_name, 3, 1))

@@ -43,6 +43,13 @@ def numpy_form(eqn: Any) -> Callable[..., Any] | None:
     return None if name not in _SHAPED else partial(_SHAPED[name], p)
 
 
+def is_entrywise(eqn: Any) -> bool:
+    """Whether each entry of the result reads just the same entry of each operand."""
+    name = eqn.primitive.name
+    known = name in _ELEMENTWISE and name != "cholesky"
+    return known or name in ("mul", "convert_element_type", "integer_pow")
+
+
 def destinations(eqn: Any, indices: np.ndarray) -> np.ndarray:
     """For each update of a scatter, the flat position that it goes to, or -1 if it is dropped."""
     numbers = eqn.params["dimension_numbers"]

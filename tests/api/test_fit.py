@@ -31,7 +31,8 @@ from ppl_inference.linalg.arrays import JAX, NUMPY
 from ppl_inference.model import families
 from ppl_inference.model.prepare import prepare
 from ppl_inference.model.structure import read
-from ppl_inference.rows.collapsed import Collapsed, Sites
+from ppl_inference.rows.collapsed import Collapsed
+from ppl_inference.rows.varying import VaryingReader
 from ppl_inference.samplers import marginal_sampling
 from ppl_inference.samplers.target import Target
 from ppl_inference.tracing.program import evaluate
@@ -175,7 +176,7 @@ ENGINES = {
 
 def at_a_point(model):
     """The collapsed model, values for its sampled sites, and the coefficients there."""
-    target = Target(Collapsed(Sites(read(prepare(model, (), {})))))
+    target = Target(Collapsed(VaryingReader(read(prepare(model, (), {})))))
     point = np.random.default_rng(1).uniform(-1, 0.5, (1, target.k))
     values = {name: x[0] for name, x in next(target.batches(point, None))[1].items()}
     return target, values, evaluate(target.collapsed.coefficients, values)[:, None]
@@ -185,7 +186,7 @@ def at_a_point(model):
 def test_the_integral_and_the_draws_match_the_hessian_of_numpyros_density(model):
     target, values, phi = at_a_point(model)
     collapsed = target.collapsed
-    assert ENGINES[model] in collapsed.engine.name
+    assert ENGINES[model] in collapsed.plan.name
     means, covs, evidence = by_autodiff(handlers.condition(model, values))
     rest = evaluate(lambda v: log_density(collapsed.rest, (), {}, v)[0], values)
     assert collapsed.log_density(NUMPY, phi)[0][0] + rest == pytest.approx(evidence, abs=1e-8)
@@ -204,7 +205,7 @@ def test_the_integral_and_the_draws_match_the_hessian_of_numpyros_density(model)
 def test_an_ill_conditioned_design_leaves_the_normal_equations():
     target, values, phi = at_a_point(far_from_origin)
     priors = sum(stats.halfnorm.logpdf(x) for x in values.values())
-    assert target.collapsed.engine.name == "QR"
+    assert target.collapsed.plan.name == "QR"
     wanted = exact(handlers.condition(far_from_origin, values)).log_evidence
     assert target.collapsed.log_density(NUMPY, phi)[0][0] + priors == pytest.approx(
         wanted, abs=1e-6
@@ -215,7 +216,7 @@ def test_a_large_graph_gives_the_same_integral_without_a_basis(monkeypatch):
     target, _, phi = at_a_point(graph)
     monkeypatch.setattr(families, "BASIS_LIMIT", 0)
     large, _, same = at_a_point(graph)
-    assert large.collapsed.engine.name == "sparse LU"
+    assert large.collapsed.plan.name == "sparse LU"
     assert large.collapsed.log_density(NUMPY, same)[0] == pytest.approx(
         target.collapsed.log_density(NUMPY, phi)[0], abs=1e-9
     )

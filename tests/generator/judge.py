@@ -17,7 +17,8 @@ from ppl_inference.model.prepare import prepare
 from ppl_inference.model.replay import replay
 from ppl_inference.model.self_check import require_read_right
 from ppl_inference.model.structure import read
-from ppl_inference.rows.collapsed import Collapsed, Sites
+from ppl_inference.rows.collapsed import Collapsed
+from ppl_inference.rows.varying import VaryingReader
 from ppl_inference.samplers.probes import marginal_probes
 from ppl_inference.samplers.target import Target
 
@@ -135,7 +136,7 @@ def _compare_sampled(seed, model, arguments, density, rng):
     if any(name.endswith("_unobserved") for name in analysis.structure.sampled_sites):
         raise Undetermined("NumPyro gives no density to a part of a sampled site")
     _compare_values(analysis.call, density, rng)
-    target = Target(Collapsed(Sites(analysis)))
+    target = Target(Collapsed(VaryingReader(analysis)))
     points = rng.uniform(-1.5, 1.5, (POINTS, target.k))
     values = _compare_marginal(target, density, points)
     if seed % SELF_CHECK_EVERY == 0 and values:

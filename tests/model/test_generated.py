@@ -7,7 +7,7 @@ import pytest
 from generator.judge import SELF_CHECK, judge
 
 from ppl_inference.model import families
-from ppl_inference.rows import design
+from ppl_inference.rows import whiten
 from ppl_inference.tracing import forms
 
 SEEDS = range(1, 31)
@@ -30,7 +30,7 @@ def _larger_residuals(site, coordinates, rows=families.rows):
 @pytest.mark.parametrize(
     ("module", "name", "fault"),
     [
-        (design, "_LOG_ROOT_2PI", 0.919),
+        (whiten, "_LOG_ROOT_2PI", 0.919),
         (families, "rows", _larger_residuals),
         (forms, "value", lambda form, point, value=forms.value: value(form, point) + 1e-4),
     ],

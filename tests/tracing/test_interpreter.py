@@ -14,7 +14,8 @@ from oracle import by_autodiff, by_mpmath
 from ppl_inference import NotConjugateError, analyze, exact, fit, marginalize
 from ppl_inference.model.prepare import prepare
 from ppl_inference.model.structure import read
-from ppl_inference.rows.collapsed import Collapsed, Sites
+from ppl_inference.rows.collapsed import Collapsed
+from ppl_inference.rows.varying import VaryingReader
 from ppl_inference.samplers.target import Target
 from ppl_inference.tracing.program import evaluate
 
@@ -31,7 +32,7 @@ def model_of(mean):
 
 def assert_marginal(model, k):
     """The marginal density at `k`, a site on the real line, is the integral of NumPyro's."""
-    target = Target(Collapsed(Sites(read(prepare(model, (), {})))))
+    target = Target(Collapsed(VaryingReader(read(prepare(model, (), {})))))
     evidence = by_autodiff(handlers.condition(model, {"k": k}))[2]
     assert target.density(np.array([[k]]))[0] == pytest.approx(evidence, abs=1e-9)
 
@@ -156,7 +157,7 @@ def test_a_case_that_is_not_chosen_has_no_effect(name):
         w, k = sample("w", dist.Normal(Y, 2.0)), sample("k", dist.Laplace())
         sample("y", dist.Normal(CHOICES[name](w, k), 1.0), obs=Y)
 
-    target = Target(Collapsed(Sites(read(prepare(model, (), {})))))
+    target = Target(Collapsed(VaryingReader(read(prepare(model, (), {})))))
     with jax.enable_x64(True):  # the mean is affine in each entry of w alone
         offset, at_one = (np.asarray(CHOICES[name](jnp.full(4, w), 1.0)) for w in (0.0, 1.0))
         slope = at_one - offset

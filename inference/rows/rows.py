@@ -1,0 +1,150 @@
+"""The one type for rows: a Gaussian log density that merges, discounts and compresses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import isfinite, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..linalg.dense import DENSE_LIMIT, triangularize
+
+SMALL_MATRIX = 10_000  # entries, up to which a dense array is quicker than any sparse one
+ONE_GROUP = np.zeros((), int)
+_FEWEST = 3  # rows of a group, which are not worth a factorisation of their own
+_SPARE_ROWS = 64  # that pile up besides twice the columns, so that a narrow stream seldom factors
+_MOST_BLOCKS = 256  # that pile up, since each costs a step of Python whenever the rows are read
+_STAYS_SPARSE = 0.05  # a share of nonzeros below which a dense factor would slow each φ down
+
+
+class RowBlock(NamedTuple):
+    """The residuals `matrix @ monomials[keys]`, white once divided by their group's scale."""
+
+    matrix: Any  # dense or CSR
+    keys: np.ndarray
+    group: np.ndarray  # one for each row, or one for all
+
+    def compressed(self, density: float = 0.0) -> RowBlock:
+        """The same sums of squares from fewer rows, for the groups that are tall and this full."""
+        labels, place = np.unique(
+            np.broadcast_to(self.group, self.matrix.shape[0]), return_inverse=True
+        )
+        counts, kept, parts = np.bincount(place), np.ones(len(place), bool), []
+        order, matrix = np.argsort(place, kind="stable"), sparse.csr_array(self.matrix)
+        for number, end in zip(
+            np.flatnonzero(counts > _FEWEST), np.cumsum(counts)[counts > _FEWEST], strict=True
+        ):
+            chosen = order[end - counts[number] : end]
+            rows = matrix[chosen]
+            used = np.unique(rows.indices)
+            if (
+                len(used) < len(chosen)
+                and len(used) <= DENSE_LIMIT
+                and rows.nnz > density * len(chosen) * len(used)
+            ):
+                factor = sparse.csr_array(triangularize(rows[:, used]))
+                shape = (len(used), matrix.shape[1])
+                factor = sparse.csr_array((factor.data, used[factor.indices], factor.indptr), shape)
+                parts.append((factor, np.full(len(used), labels[number])))
+                kept[chosen] = False
+        matrices, groups = zip((matrix[kept], labels[place[kept]]), *parts, strict=True)
+        return RowBlock(sparse.vstack(matrices, "csr"), self.keys, np.concatenate(groups))
+
+    def over(self, keys: np.ndarray) -> RowBlock:
+        """The same rows with a column for each of these keys, which include its own."""
+        if len(keys) == len(self.keys):
+            return self
+        columns, shape = np.searchsorted(keys, self.keys), (self.matrix.shape[0], len(keys))
+        if sparse.issparse(self.matrix) or (
+            prod(shape) > SMALL_MATRIX and len(keys) > 4 * len(columns)
+        ):
+            own = sparse.csr_array(self.matrix)
+            matrix = sparse.csr_array((own.data, columns[own.indices], own.indptr), shape)
+        else:
+            matrix = np.zeros(shape)
+            matrix[:, columns] = self.matrix
+        return RowBlock(matrix, keys, self.group)
+
+
+def stacked(blocks: Sequence[RowBlock]) -> RowBlock:
+    """One sparse block."""
+    keys = np.unique(np.concatenate([block.keys for block in blocks]))
+    matrix = sparse.vstack([sparse.csr_array(block.over(keys).matrix) for block in blocks], "csr")
+    groups = [np.broadcast_to(block.group, block.matrix.shape[0]) for block in blocks]
+    return RowBlock(matrix, keys, np.concatenate(groups))
+
+
+class Rows(NamedTuple):
+    """The log density  log_norm + linear · φ − Σ_g (counts[g] log s_g + ½‖rows of g‖² / s_g²).
+
+    Where sampled sites set coefficients φ, the scale s_g is the coefficient φ[g]. A closed form is
+    the case without coefficients: `linear` is empty, each s_g is a noise sd or just 1, and every
+    block has a column for each coordinate and a last one for the constant.
+    """
+
+    blocks: tuple[RowBlock, ...]
+    log_norm: float
+    counts: np.ndarray
+    height: int = 0  # the rows of all blocks, kept so that a stream need not count them
+    linear: np.ndarray = np.zeros(0)
+
+    @property
+    def matrices(self) -> list[Any]:
+        return [block.matrix for block in self.blocks]
+
+    def merged(self, other: Rows) -> Rows:
+        """Both densities multiplied. The rows are compressed when they have piled up."""
+        blocks, height = self.blocks + other.blocks, self.height + other.height
+        linear = self.linear + other.linear if len(self.linear) else self.linear
+        both = Rows(
+            blocks, self.log_norm + other.log_norm, self.counts + other.counts, height, linear
+        )
+        columns = len(blocks[0].keys) if blocks else 0
+        piled_up = height > 2 * columns + _SPARE_ROWS or len(blocks) >= _MOST_BLOCKS - 1
+        return both.compressed() if piled_up else both
+
+    def discounted(self, factor: float) -> Rows:
+        """The density to the power `factor`."""
+        blocks = tuple(RowBlock(m * factor**0.5, keys, group) for m, keys, group in self.blocks)
+        return Rows(
+            blocks, self.log_norm * factor, self.counts * factor, self.height, self.linear * factor
+        )
+
+    def compressed(self) -> Rows:
+        """The same density as one block, with fewer rows where that pays."""
+        keys, groups = self.blocks[0].keys, len(self.counts)
+        if len(self.linear):
+            whole = stacked(self.blocks).compressed(_STAYS_SPARSE)
+        elif groups == 1 and all(type(matrix) is np.ndarray for matrix in self.matrices):
+            matrix = np.concatenate(self.matrices)
+            matrix = triangularize(matrix) if len(matrix) > len(keys) else matrix
+            whole = RowBlock(matrix, keys, ONE_GROUP)
+        else:
+            whole = stacked(self.blocks)
+            # A dense factor pays only once the sparse rows have outgrown it several times.
+            whole = whole.compressed() if whole.matrix.nnz * groups > 4 * len(keys) ** 2 else whole
+        return self._replace(blocks=(whole,), height=whole.matrix.shape[0])
+
+    def squares(self, point: np.ndarray) -> np.ndarray:
+        """Each group's sum of squares of a closed form, at z and a final 1."""
+        total = np.zeros(len(self.counts))
+        for matrix, _, group in self.blocks:
+            squares = (
+                matrix @ point if sparse.issparse(matrix) else np.einsum("ij,j", matrix, point)
+            ) ** 2
+            total += np.bincount(np.broadcast_to(group, squares.shape), squares, len(total))
+        return total
+
+    def column_norms(self, size: int) -> np.ndarray:
+        """The length of each coordinate's column."""
+        squares = (
+            (m * m).sum(0) if sparse.issparse(m) else np.einsum("ij,ij->j", m, m)
+            for m in self.matrices
+        )
+        return np.sqrt(sum(squares, np.zeros(size + 1)))[:-1]
+
+    def is_finite(self) -> bool:
+        stored = (m if type(m) is np.ndarray else m.data for m, _, _ in self.blocks)
+        return isfinite(sum(values.sum() for values in stored) + self.log_norm)
