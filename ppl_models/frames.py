@@ -32,12 +32,6 @@ def is_pandas_column(value: Any) -> bool:
     return isinstance(value, pd.Index | pd.api.extensions.ExtensionArray)  # type: ignore[union-attr]
 
 
-def takes_arrays(model: Any) -> bool:
-    """Whether a model is one of this package's, which read every table as one array of numbers."""
-    module = getattr(getattr(model, "func", model), "__module__", None) or ""
-    return module.partition(".")[0] == __name__.partition(".")[0]
-
-
 def frame_labels(value: Any) -> tuple[list[Any] | None, np.ndarray | None]:
     """The column names of a DataFrame, and the index of a pandas object."""
     import narwhals as nw

@@ -11,6 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from .declarations import self_contained
 from .graph import as_graph, null_projector
 from .graph_normal import GraphNormal
 from .signals import (
@@ -32,6 +33,7 @@ COMMON_PRIOR = 0.5, 0.01  # the inverse gamma's shape and scale
 VAGUE = 10.0  # prior sd of means, in units of the signals' sd
 
 
+@self_contained
 def graph_factor_analysis(
     signals: Any,
     *,

@@ -71,6 +71,18 @@ class GraphNormal(Distribution):
     def mean(self) -> jax.Array:
         return jnp.broadcast_to(self.loc, self.shape())
 
+    @property
+    def zero_sum_components(self) -> np.ndarray:
+        """The connected component of each node. See `DeclaredGaussian`."""
+        return self.graph.component
+
+    def gaussian_residuals(self, value: Any) -> tuple[Any, Any, Any, Any]:
+        """The density as one residual for each edge. See `DeclaredGaussian`."""
+        graph, gap = self.graph, value - self.loc
+        residual = (gap[..., graph.source] - gap[..., graph.target]) * np.sqrt(graph.weight)
+        share = len(graph.free) / max(len(graph.weight), 1)  # the rank, spread over the edges
+        return residual, self.scale[..., None], share, graph.log_pdet / 2
+
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         graph, rank = self.graph, len(self.graph.free)
         if np.shape(value)[-1:] != self.event_shape:

@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from scipy import sparse
 
+from .declarations import self_contained
 from .default_prior import DefaultPrior, whitened_rows
 from .empirical import computed, empirical_prior
 from .frames import as_array
@@ -25,12 +26,6 @@ class ReferenceVariance(dist.Distribution):
 
     arg_constraints: ClassVar = {"concentration": constraints.real, "rate": constraints.real}
     support = constraints.positive
-    # What `exact` says if this site is left without a closed form.
-    why_not_conjugate = (
-        "the noise is unknown, and does not scale all the other sites alike. Give "
-        "linear_regression a noise_scale, or its prior as relative_prior_scale or "
-        "relative_prior_precision"
-    )
 
     def __init__(self, concentration: Any, rate: Any, *, validate_args: bool | None = None) -> None:
         self.concentration, self.rate = concentration, rate
@@ -39,11 +34,20 @@ class ReferenceVariance(dist.Distribution):
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
         return -(self.concentration + 1) * jnp.log(value) - self.rate / value
 
+    def why_not_conjugate(self) -> str:
+        """What `exact` says if this site gets no closed form. See `DeclaredVariancePrior`."""
+        return (
+            "the noise is unknown, and does not scale all the other sites alike. Give "
+            "linear_regression a noise_scale, or its prior as relative_prior_scale or "
+            "relative_prior_precision"
+        )
+
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         """A value at which to start a sampler. It is no draw, since the density is improper."""
         return jnp.exp(jax.random.normal(key, sample_shape + self.batch_shape))
 
 
+@self_contained
 def linear_regression(
     X: Any,
     y: Any = None,

@@ -9,6 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from .declarations import self_contained
 from .signals import (
     deviations_from,
     ends_of,
@@ -27,6 +28,7 @@ DEGREE = 5  # the mean degree that a sampler aims at when the call asks for none
 GAP_PULL = 1e-3  # of a missing reading to its row's average, against a mean weighted degree of 1
 
 
+@self_contained
 def smooth_signals(
     signals: Any,
     *,
@@ -68,6 +70,7 @@ def smooth_signals(
     numpyro.factor("smoothness", -(roughness + beta / alpha * penalty) / (2 * spread**2))
 
 
+@self_contained
 def log_degree(
     signals: Any,
     *,

@@ -15,6 +15,7 @@ from scipy import special, stats
 from ..model import replay
 from ..model.call import Call
 from ..model.families import is_improper
+from ..model.labels import entry_label
 from ..model.missing import unwrap
 from ..posteriors.fitted import Fitted
 from ..posteriors.prediction import Prediction
@@ -23,7 +24,6 @@ from ..posteriors.solution import LeaveOneOut
 from ..samplers.chains import Chains
 from ..samplers.convergence import MAX_R_HAT, MIN_ESS
 from .check import Check
-from .labels import entry_label
 from .loo import MAX_K
 from .priors import declared_unnormalised
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from ..model.call import Call, float64
+from ..model.labels import entry_labels
 from ..model.replay import MAX_VALUES, Draws, require_room, size_of
 from ..posteriors.fitted import Fitted
 from ..posteriors.solution import Solution
@@ -18,7 +19,6 @@ from ..samplers.convergence import MIN_ESS
 from ..samplers.nuts import Sampler, require_run
 from ..samplers.scouts import Cloud, Missed, missed_mode
 from .check import Check
-from .labels import entry_labels
 from .verdict import Verdict, judge
 
 DRAWS = 1000

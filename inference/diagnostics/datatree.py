@@ -15,11 +15,11 @@ import xarray as xr
 
 from ..model import replay
 from ..model.call import Call
+from ..model.labels import axis_labels
 from ..posteriors.fitted import Fitted
 from ..samplers.nuts import require_run
 from . import priors
 from .arviz_versions import tree_for_users
-from .labels import axis_labels
 from .summary import chosen_sites
 
 LARGE_GROUP = 25_000_000  # values, above which a group is made only on request: 200 MB

@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.ticker import MaxNLocator
 from scipy import special, stats
 
+from ..model.labels import entry_label
 from ..model.replay import size_of
 from ..posteriors.fitted import Fitted
 from ..samplers.chains import Chains
@@ -33,7 +34,6 @@ from .figures import (
     short,
     styled,
 )
-from .labels import entry_label
 from .summary import summary
 from .tables import as_text
 from .verdict import MARGIN, MEAN_TOLERANCE, SD_TOLERANCE

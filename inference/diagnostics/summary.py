@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ..model.call import Call
+from ..model.labels import entry_labels
 from ..model.replay import replay, size_of
 from ..posteriors.fitted import Fitted
 from ..posteriors.solution import Solution
 from ..samplers.convergence import by_parameter, diagnose
-from .labels import entry_labels
 from .loo import MAX_K
 from .pages import card
 from .priors import declared_unnormalised

@@ -16,9 +16,17 @@ from scipy import sparse
 from ppl_models.frames import as_array, frame_labels, is_frame, is_pandas_column, is_xarray
 from ppl_models.sparse import SparseDesign
 
-from .containers import Key as Key
-from .containers import Within, holds_arrays, is_lazy, is_one_array, opened, path, rebuilt
-from .containers import label as label
+from .containers import (
+    Key,
+    Within,
+    holds_arrays,
+    is_lazy,
+    is_one_array,
+    label,
+    opened,
+    path,
+    rebuilt,
+)
 from .named_axes import Axes, variables
 
 RESERVED = ("seed", "draws", "chains", "progress")

@@ -12,14 +12,13 @@ import numpy as np
 
 from .alignment import like_the_fit, require_aligned
 from .arguments import Argument, by_name, equal, in_order
+from .attempts import MODEL_ERRORS, attempt
 from .call import Call
 from .containers import Key, Within, is_coordinate, label, parents, path
+from .dimensions import axes_that_follow
 from .independence import RowTest
 from .indices import looks_up, require_valid_indices
-from .labels import axes_that_follow
 from .probes import (
-    MODEL_ERRORS,
-    attempt,
     disturbed,
     generic_values,
     hiding_rows,

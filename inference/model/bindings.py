@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from numpyro.primitives import Messenger
 
-import ppl_models
+from ppl_models.declarations import LIBRARY_FOLDER
 
-_LIBRARIES = (*(sysconfig.get_path(p) for p in ("stdlib", "purelib")), ppl_models.__path__[0])
+_LIBRARIES = (*(sysconfig.get_path(p) for p in ("stdlib", "purelib")), LIBRARY_FOLDER)
 
 
 class Bindings:

@@ -22,12 +22,9 @@ from ppl_models import empirical
 
 from ..errors import NotConjugateError
 from ..tracing.program import evaluate, user_line
-from .arguments import (
-    Argument,
-    Key,
-    assembled,
-    label,
-)
+from .arguments import Argument, assembled
+from .containers import Key, label
+from .dimensions import dims_and_coords
 from .missing import MaskMissing, obs_mask_pairs, unwrap
 from .outline import Outline, Site, outline, site_kind
 from .watch import Watch
@@ -174,8 +171,6 @@ class Call:
 
     @cached_property
     def _labels(self) -> tuple[dict[str, list[str]], dict[str, Any]]:
-        from .labels import dims_and_coords
-
         return dims_and_coords(self)
 
     @property

@@ -1,11 +1,19 @@
-"""Each Gaussian family as independent standard residuals. These functions run under a JAX trace."""
+"""The distributions that have a closed form, and each Gaussian one as independent residuals.
+
+To add a Gaussian family, write its residuals and give it an entry in `FAMILIES`, at the end of this
+file. A distribution of `ppl_models` declares its residuals itself: see `DeclaredGaussian`.
+
+These functions run under a JAX trace. A `site` is NumPyro's message for a sample site.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -14,14 +22,19 @@ from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 from scipy import sparse
 
-from ppl_models import GraphNormal
-from ppl_models.regression import ReferenceVariance
+from ppl_models.declarations import (
+    DeclaredGaussian,
+    is_declared_gaussian,
+    is_declared_variance_prior,
+)
 from ppl_models.sparse import SparseDesign
 
 from ..linalg.basis import zero_sum_basis
 from .missing import unwrap
 
-BASIS_LIMIT = 2000  # nodes; on a larger graph a basis of the support would fill the factor in
+Shape = tuple[int, ...]
+
+BASIS_LIMIT = 2000  # entries of an event; past it, a basis of the support would fill the factor in
 
 
 class Residuals(NamedTuple):
@@ -32,14 +45,65 @@ class Residuals(NamedTuple):
     plus, over its events, power · extra. The rows of one event lie along the last axis.
     """
 
-    residual: Any
+    residual: Any  # affine in the site's value and its mean
     scale: Any
-    share: Any = 1.0
-    extra: Any = 0.0
-    power: Any = 1.0  # masks and `handlers.scale`
+    share: Any = 1.0  # each row's part of the rank, where there are more rows than dimensions
+    extra: Any = 0.0  # the rest of the log normalising constant
+    power: Any = 1.0  # masks and `handlers.scale`; `rows` fills it in
+
+
+class Subspace(NamedTuple):
+    """How a latent site that lives on a subspace is given by free coordinates.
+
+    Attributes:
+        shape: from the distribution and the site's shape to the coordinates' shape, or to None
+            if this distribution needs none.
+        embed: from the distribution and the coordinates to the site's value.
+        constraints: from the distribution and the coordinates' shape to the group of each
+            coordinate, if the solver must hold each group's sum at zero. Otherwise to None.
+        residuals_of_coordinates: whether the residuals take the coordinates, and not the value.
+    """
+
+    shape: Callable[[Any, Shape], Shape | None]
+    embed: Callable[[Any, Any], Any]
+    constraints: Callable[[Any, Shape], np.ndarray | None] = lambda fn, shape: None
+    residuals_of_coordinates: bool = False
+
+
+class Family(NamedTuple):
+    """All that the backends know of one class of Gaussian distributions.
+
+    Attributes:
+        residuals: from the distribution and a value to its `Residuals`.
+        applies: from the distribution, and whether the site is observed, to whether the residuals
+            hold. If they do not, the site counts as not Gaussian.
+        subspace: its coordinates, if the support is not the whole space.
+        moments: from the distribution to the mean and the sd of each entry, which must be
+            normal. Without it, predictions of the site are made from draws.
+    """
+
+    residuals: Callable[[Any, Any], Residuals]
+    applies: Callable[[Any, bool], bool] = lambda fn, observed: True
+    subspace: Subspace | None = None
+    moments: Callable[[Any], tuple[Any, Any]] | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ScalePrior:
+    """A conjugate prior, which gives a variance v the density exp(c − (a + 1) log v − b / v)."""
+
+    parameters: tuple[Any, ...]  # a, b and c
+    sign: float = field(metadata={"static": True})  # 1 if the site is v, and -1 if it is 1 / v
+
+
+def family_of(base: dist.Distribution) -> Family | None:
+    """The family of a distribution's exact type, since a subclass may have another density."""
+    return _DECLARED if is_declared_gaussian(base) else FAMILIES.get(type(base))
 
 
 def is_flat(base: dist.Distribution) -> bool:
+    """Whether the density is constant on the whole space."""
     if type(base) is not dist.ImproperUniform:
         return False
     support = base.support
@@ -49,32 +113,28 @@ def is_flat(base: dist.Distribution) -> bool:
 
 
 def is_improper(base: dist.Distribution, mask: Any) -> bool:
+    """Whether a prior with this mask has no finite integral."""
     masked = isinstance(mask, bool | np.ndarray) and not np.all(mask)
-    return masked or type(base) in (dist.ImproperUniform, ReferenceVariance)
+    return masked or type(base) is dist.ImproperUniform or is_declared_variance_prior(base)
 
 
 def is_gaussian(site: dict[str, Any]) -> bool:
-    """By exact type: a subclass may have another density."""
+    """Whether `rows` can give a site's density."""
     base = unwrap(site["fn"])[0]
-    if type(base) is dist.LogNormal:
-        return site["is_observed"]
-    if type(base) is dist.ZeroSumNormal:
-        return not site["is_observed"] and coordinate_shape(base, base.shape()) is not None
-    if type(base) is dist.CAR:
-        return base.is_sparse or (
-            isinstance(base.adj_matrix, np.ndarray)
-            and base.adj_matrix.size == base.event_shape[0] ** 2
-        )
-    return type(base) in _RULES
+    family = family_of(base)
+    return family is not None and family.applies(base, site["is_observed"])
 
 
 def rows(site: dict[str, Any], coordinates: Any) -> Residuals:
-    """The rows of a Gaussian site. `coordinates` are those that `embed` gave it, if any."""
+    """The residuals of a Gaussian site. `coordinates` are those that `embed` was given, if any."""
     base, mask = unwrap(site["fn"])
+    family = family_of(base)
+    assert family is not None
     value = site["value"] if coordinates is None else coordinates
     if coordinates is None:
         value = jnp.broadcast_to(value, np.broadcast_shapes(jnp.shape(value), site["fn"].shape()))
-    found = _RULES[type(base)](base, value if type(base) is dist.ZeroSumNormal else site["value"])
+    of_coordinates = family.subspace is not None and family.subspace.residuals_of_coordinates
+    found = family.residuals(base, value if of_coordinates else site["value"])
     batch = jnp.shape(value)[: jnp.ndim(value) - base.event_dim]
     shape = batch + found.residual.shape[-1:] if base.event_dim else batch
     power = mask
@@ -85,7 +145,7 @@ def rows(site: dict[str, Any], coordinates: Any) -> Residuals:
     return found._replace(residual=residual, power=_summed_to(batch, power))
 
 
-def _summed_to(batch: tuple[int, ...], power: Any) -> Any:
+def _summed_to(batch: Shape, power: Any) -> Any:
     """NumPyro broadcasts a log density against a larger weight, so each term gets their sum."""
     full = np.broadcast_shapes(batch, jnp.shape(power))
     if full == batch:
@@ -95,53 +155,49 @@ def _summed_to(batch: tuple[int, ...], power: Any) -> Any:
     return jnp.broadcast_to(jnp.asarray(power, float), full).sum(axes).reshape(batch)
 
 
-def coordinate_shape(fn: dist.Distribution, shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The shape of the free coordinates of a Gaussian site that lives on a subspace."""
+def mean_and_sd(fn: dist.Distribution) -> tuple[Any, Any] | None:
+    """The mean and the sd of each entry, if the distribution's family gives them."""
     base = unwrap(fn)[0]
-    if type(base) is dist.ZeroSumNormal and np.size(base.scale) == 1:
-        batch = len(shape) - base.event_dim
-        return shape[:batch] + tuple(size - 1 for size in shape[batch:])
-    if type(base) is GraphNormal:
-        large = base.graph.size > BASIS_LIMIT
-        return shape if large else (*shape[:-1], len(base.graph.free))
-    return None
+    family = family_of(base)
+    return family.moments(base) if family and family.moments else None
+
+
+def coordinate_shape(fn: dist.Distribution, shape: Shape) -> Shape | None:
+    """The shape of a latent site's free coordinates, or None if it does not live on a subspace."""
+    base = unwrap(fn)[0]
+    family = family_of(base)
+    if family is None or family.subspace is None or not family.applies(base, False):
+        return None
+    return family.subspace.shape(base, shape)
 
 
 def embed(fn: dist.Distribution, coordinates: Any) -> Any:
-    """The value of such a site, through a sparse orthonormal basis."""
+    """The value of a site that lives on a subspace, from its coordinates."""
     base = unwrap(fn)[0]
-    if type(base) is GraphNormal:
-        if base.graph.size <= BASIS_LIMIT:
-            coordinates = _along(zero_sum_basis(base.graph.component), coordinates, -1)
-        return base.loc + coordinates
-    for axis in range(-base.event_dim, 0):
-        basis = zero_sum_basis(np.zeros(coordinates.shape[axis] + 1, int))
-        coordinates = _along(basis, coordinates, axis)
-    return coordinates
+    return _subspace(base).embed(base, coordinates)
 
 
-def zero_sum_groups(fn: dist.Distribution, shape: tuple[int, ...]) -> np.ndarray | None:
-    """For a graph too large for a basis, the groups of coordinates that must sum to zero."""
-    base = unwrap(fn)[0]
-    if type(base) is not GraphNormal or base.graph.size <= BASIS_LIMIT:
-        return None
-    signal = np.arange(np.prod(shape[:-1], dtype=int))[:, None]
-    return (signal * (base.graph.component.max() + 1) + base.graph.component).ravel()
+def sum_constraints(base: dist.Distribution, shape: Shape) -> np.ndarray | None:
+    """For a site on a subspace, the groups of its coordinates that must sum to zero, if any."""
+    return _subspace(base).constraints(base, shape)
 
 
-def noise_prior(site: dict[str, Any]) -> tuple[float, Any] | None:
-    """For a conjugate prior on a variance (1) or a precision (-1), that sign and (a, b, c).
+def _subspace(base: dist.Distribution) -> Subspace:
+    family = family_of(base)
+    assert family is not None and family.subspace is not None
+    return family.subspace
 
-    The density of the variance v is exp(c − (a + 1) log v − b / v).
-    """
+
+def scale_prior(site: dict[str, Any]) -> ScalePrior | None:
+    """A site's prior, if it is conjugate for a variance or a precision."""
     base, mask = unwrap(site["fn"])
-    signs = {dist.InverseGamma: 1.0, ReferenceVariance: 1.0, dist.Gamma: -1.0}
-    if type(base) not in signs or mask is not True or site["scale"] is not None:
+    improper = is_declared_variance_prior(base)
+    sign = 1.0 if improper else {dist.InverseGamma: 1.0, dist.Gamma: -1.0}.get(type(base))
+    if sign is None or mask is not True or site["scale"] is not None:
         return None
-    sign, b = signs[type(base)], jnp.asarray(base.rate, float)
-    a = jnp.asarray(base.concentration, float)
-    c = 0.0 if type(base) is ReferenceVariance else a * jnp.log(b) - lax.lgamma(a)
-    return sign, tuple(jnp.broadcast_to(x, jnp.shape(site["value"])) for x in (a, b, c))
+    a, b = jnp.asarray(base.concentration, float), jnp.asarray(base.rate, float)
+    c = 0.0 if improper else a * jnp.log(b) - lax.lgamma(a)
+    return ScalePrior(tuple(jnp.broadcast_to(x, jnp.shape(site["value"])) for x in (a, b, c)), sign)
 
 
 def _along(matrix: Any, value: Any, axis: int) -> Any:
@@ -181,11 +237,46 @@ def _zero_sum(fn: dist.ZeroSumNormal, coordinates: Any) -> Residuals:
     return Residuals(coordinates.reshape(*batch, -1), jnp.reshape(fn.scale, ()))
 
 
-def _graph(fn: GraphNormal, value: Any) -> Residuals:
-    graph, gap = fn.graph, value - fn.loc
-    residual = (gap[..., graph.source] - gap[..., graph.target]) * np.sqrt(graph.weight)
-    share = len(graph.free) / max(len(graph.weight), 1)
-    return Residuals(residual, fn.scale[..., None], share, graph.log_pdet / 2)
+def _zero_sum_shape(fn: dist.ZeroSumNormal, shape: Shape) -> Shape:
+    batch = len(shape) - fn.event_dim
+    return shape[:batch] + tuple(size - 1 for size in shape[batch:])
+
+
+def _zero_sum_value(fn: dist.ZeroSumNormal, coordinates: Any) -> Any:
+    for axis in range(-fn.event_dim, 0):
+        basis = zero_sum_basis(np.zeros(coordinates.shape[axis] + 1, int))
+        coordinates = _along(basis, coordinates, axis)
+    return coordinates
+
+
+def _declared_shape(fn: DeclaredGaussian, shape: Shape) -> Shape | None:
+    """A small event gets a basis of its support. A large one keeps its entries, constrained."""
+    if (components := fn.zero_sum_components) is None:
+        return None
+    rank = len(components) - int(components.max(initial=-1)) - 1
+    return shape if len(components) > BASIS_LIMIT else (*shape[:-1], rank)
+
+
+def _declared_value(fn: DeclaredGaussian, coordinates: Any) -> Any:
+    components = fn.zero_sum_components
+    if components is not None and len(components) <= BASIS_LIMIT:
+        coordinates = _along(zero_sum_basis(components), coordinates, -1)
+    return fn.loc + coordinates
+
+
+def _declared_constraints(fn: DeclaredGaussian, shape: Shape) -> np.ndarray | None:
+    components = fn.zero_sum_components
+    if components is None or len(components) <= BASIS_LIMIT:
+        return None
+    event = np.arange(np.prod(shape[:-1], dtype=int))[:, None]
+    return (event * (components.max() + 1) + components).ravel()
+
+
+def _has_one_fixed_graph(fn: dist.CAR, observed: bool) -> bool:
+    matrix = fn.adj_matrix
+    return fn.is_sparse or (
+        isinstance(matrix, np.ndarray) and matrix.size == fn.event_shape[0] ** 2
+    )
 
 
 def _car(fn: dist.CAR, value: Any) -> Residuals:
@@ -212,13 +303,21 @@ def _eigenvalues(matrix: bytes, size: int) -> np.ndarray:
     return np.linalg.eigvalsh(np.frombuffer(matrix).reshape(size, size))
 
 
-_RULES: dict[type, Callable[[Any, Any], Residuals]] = {
-    dist.Normal: _normal,
-    dist.LogNormal: _log_normal,
-    dist.MultivariateNormal: _multivariate,
-    dist.LowRankMultivariateNormal: _multivariate,
-    dist.GaussianRandomWalk: _random_walk,
-    dist.ZeroSumNormal: _zero_sum,
-    dist.CAR: _car,
-    GraphNormal: _graph,
+_MULTIVARIATE = Family(_multivariate, moments=lambda fn: (fn.loc, jnp.sqrt(fn.variance)))
+_DECLARED = Family(
+    lambda fn, value: Residuals(*fn.gaussian_residuals(value)),
+    subspace=Subspace(_declared_shape, _declared_value, _declared_constraints),
+)
+FAMILIES: dict[type, Family] = {
+    dist.Normal: Family(_normal, moments=lambda fn: (fn.loc, fn.scale)),
+    dist.LogNormal: Family(_log_normal, applies=lambda fn, observed: observed),
+    dist.MultivariateNormal: _MULTIVARIATE,
+    dist.LowRankMultivariateNormal: _MULTIVARIATE,
+    dist.GaussianRandomWalk: Family(_random_walk),
+    dist.ZeroSumNormal: Family(
+        _zero_sum,
+        applies=lambda fn, observed: not observed and np.size(fn.scale) == 1,
+        subspace=Subspace(_zero_sum_shape, _zero_sum_value, residuals_of_coordinates=True),
+    ),
+    dist.CAR: Family(_car, applies=_has_one_fixed_graph),
 }

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl_models.declarations import is_self_contained
+
 from ..errors import ModelChangedError
 from .call import Call
 from .density import Density, Point
@@ -86,8 +88,8 @@ def watch(
     call: Call, point: Point, density: Density | None = None, found: Mapping | None = None
 ) -> None:
     """From now on, hold `call` to its present model. `found` is `density(point)`, if known."""
-    if getattr(call.model, "__globals__", {}).get("__package__") == "ppl_models":
-        return  # the package's own models read nothing but their arguments
+    if is_self_contained(call.model):
+        return  # it reads nothing but its arguments
     density = density or Density(call, point)
     digests = _digests(density(point) if found is None else found)
     fingerprint = Fingerprint(

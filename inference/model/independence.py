@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from .arguments import SEQUENCES, Argument, equal, join, take
+from .attempts import attempt
 from .call import Call
 from .containers import Key, is_coordinate, label
-from .probes import Signature, attempt, same, signature
+from .probes import Signature, same, signature
 
 PLANTED_ROWS = 8  # of the fit, in a batch whose size the model fixes
 

@@ -18,17 +18,19 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions.transforms import biject_to
 
-from ppl_models.frames import is_frame, takes_arrays
+from ppl_models.declarations import takes_arrays
+from ppl_models.frames import is_frame
 
 from ..tracing.lookups import MARK, Fault, Run, lookups, range_test
 from ..tracing.primitives import scattered_sizes
 from ..tracing.program import Program, trace
 from .arguments import Argument, as_frame, join, take
+from .attempts import attempt
 from .call import Call, float64
 from .containers import Key, label
 from .missing import unwrap
 from .outline import site_kind
-from .probes import attempt, columns_of, same
+from .probes import columns_of, same
 
 _LEADING_ROWS = 16  # a column of floats that is whole in these may be cast to an index
 _OTHER_CODES = 16  # so many entries of a table are tried, since some may be equal by chance

@@ -1,103 +1,47 @@
-"""Name the axes of sites after plates and after the columns and index of DataFrames."""
+"""Names for the entries of sites, such as `w[age]`."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import product
 
 import numpy as np
 
-from ..errors import ModelChangedError
-from .arguments import Key, label, take
 from .call import Call
 
 
-def axes_that_follow(call: Call, axes: dict[Key, int]) -> set[tuple[str, int]] | None:
-    """The (site, axis) pairs that grow when the given axes of the arguments grow by one.
-
-    None if the model does not run on such data, because it fixes the size itself.
-    """
-    longer = {}
-    try:
-        for key, axis in axes.items():
-            size = call.arguments[key].shape[axis]
-            longer[key] = take(call.arguments[key].value, np.append(np.arange(size), 0), axis)
-        sites = call.with_values(longer).sites
-    except ModelChangedError:
-        raise
-    except Exception:  # the model's own complaint about the shapes
-        return None
-    return {
-        (name, axis)
-        for name, site in call.sites.items()
-        if name in sites and len(sites[name].shape) == len(site.shape)
-        for axis, size in enumerate(site.shape)
-        if sites[name].shape[axis] == size + 1
-    }
+def axis_labels(call: Call, site: str) -> list[np.ndarray]:
+    """The labels along each axis of a site; positions where it has none."""
+    found = []
+    for dim, size in zip(call.dims[site], call.sites[site].shape, strict=True):
+        labels = call.coords.get(dim, ())
+        found.append(np.asarray(labels) if len(labels) == size else np.arange(size))
+    return found
 
 
-def dims_and_coords(call: Call) -> tuple[dict[str, list[str]], dict[str, Any]]:
-    """ArviZ's `dims` and `coords` for every site."""
-    sites = {name: site for name, site in call.sites.items() if site.kind != "factor"}
-    dims = {
-        name: [site.plates.get(axis, f"{name}_dim_{axis}") for axis in range(len(site.shape))]
-        for name, site in sites.items()
-    }
-    coords: dict[str, Any] = {}
-
-    def assign(places: set[tuple[str, int]], dim: str, labels: Any) -> None:
-        for name, axis in sorted(places):
-            if axis not in sites[name].plates and dim not in dims[name]:
-                dims[name][axis] = dim
-            coords.setdefault(dims[name][axis], labels)
-
-    for key, argument in call.arguments.items():
-        if argument.columns:
-            assign(_column_axes(call, key), f"{label(key)}_column", _plain(argument.columns))
-    for argument in call.arguments.values():
-        index = argument.index
-        if index is not None and index.ndim == 1 and len(set(index)) == len(index):
-            rows = {(n, 0) for n in call.named("observed") if sites[n].shape[:1] == index.shape}
-            assign(rows, "row", _plain(index))
-    return dims, coords
+def entry_label(call: Call, site: str, position: int) -> str:
+    """The name of one entry, or of one vector of a multivariate observation, by flat position."""
+    axes = axis_labels(call, site)
+    if call.sites[site].kind == "observed":
+        axes = axes[: len(axes) - call.sites[site].event_dim]
+    at = np.unravel_index(position, [len(axis) for axis in axes])
+    return _name(site, [axis[i] for axis, i in zip(axes, at, strict=True)])
 
 
-def _plain(labels: Any) -> np.ndarray:
-    """Labels as a vector that netCDF can hold: numbers, times without a zone, or else text."""
+def entry_labels(call: Call, sites: Iterable[str]) -> list[str]:
+    """One name for each entry of the flattened and joined sites."""
+    return [_name(site, at) for site in sites for at in product(*axis_labels(call, site))]
+
+
+def _name(site: str, at: Sequence[object]) -> str:
+    return f"{site}[{', '.join(map(_text, at))}]" if at else site
+
+
+def _text(label: object) -> str:
+    if not isinstance(label, np.datetime64 | np.timedelta64):
+        return str(label)
     import pandas as pd
 
-    index = pd.Index(labels, tupleize_cols=False)  # pandas finds the type of a list of columns
-    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm":
-        return index.to_numpy()
-    names = [_text(entry) for entry in labels]
-    distinct = len(set(names)) == len(names)  # not so for the labels 1 and "1"
-    return np.array(names if distinct else [repr(entry) for entry in labels], dtype=str)
-
-
-def _text(entry: Any) -> str:
-    """The levels of a MultiIndex are joined, as in "(north, 2024)"."""
-    return f"({', '.join(map(str, entry))})" if isinstance(entry, tuple) else str(entry)
-
-
-def _column_axes(call: Call, key: Key) -> set[tuple[str, int]]:
-    """The axes that run over a frame's columns. A size that is equal by chance does not count."""
-    argument = call.arguments[key]
-    if not isinstance(argument.value, np.ndarray):
-        return set()
-    candidates = {
-        (name, axis)
-        for name, site in call.sites.items()
-        for axis, size in enumerate(site.shape)
-        if size == argument.shape[1] and site.kind != "factor"
-    }
-    # The columns are all that matter here, so a large frame is cut to a few rows first.
-    rows = argument.shape[0]
-    if rows > max(1000, argument.shape[1]):
-        few = np.arange(argument.shape[1] + 2)
-        same = {k: a for k, a in call.arguments.items() if a.shape[:1] == (rows,)}
-        call = call.with_values({k: take(a.value, few) for k, a in same.items()})
-    grown = axes_that_follow(call, {key: 1})
-    if grown is not None:
-        return grown & candidates
-    # The model fixes the size: label only where one latent axis alone could be meant.
-    latent = [place for place in candidates if place[0] in call.named("latent")]
-    return candidates if len(latent) == 1 else set()
+    if isinstance(label, np.datetime64):
+        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
+    return str(pd.Timedelta(label))

@@ -13,8 +13,7 @@ import numpy as np
 from ppl_models.frames import is_xarray
 
 from .arguments import Argument, assembled, by_name, cleaned, join, take
-from .containers import Key, is_one_array, label
-from .containers import is_lazy as is_lazy
+from .containers import Key, is_lazy, is_one_array, label
 
 _FAN_IN = 8
 

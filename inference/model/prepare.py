@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_models.frames import is_frame, is_xarray, takes_arrays
+from ppl_models.declarations import takes_arrays
+from ppl_models.frames import is_frame, is_xarray
 
 from .alignment import require_aligned
 from .arguments import Argument, by_name, cleaned, positional_names
@@ -76,7 +77,7 @@ def _first_that_runs(bound: Callable[[frozenset[str]], Call], forms: list[frozen
             if kept - {"list"}:
                 _require_arrays_at_sites(call)
             return call
-        except Exception as error:  # a model may raise anything on data in another form
+        except Exception as error:  # type checkers raise their own kinds; if no form runs, so do we
             errors[kept] = error
     raise errors[frozenset()] from errors[max(forms, key=len)]
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,33 +11,19 @@ import numpy as np
 
 from ppl_models.frames import is_frame, is_pandas_column
 
-from ..errors import ModelChangedError
 from ..tracing.program import evaluate
-from .arguments import SEQUENCES, Key, as_frame, take
+from .arguments import SEQUENCES, as_frame, take
+from .attempts import attempt
 from .call import Call, float64
+from .containers import Key
 from .missing import unwrap
 from .named_values import named_values
 
-T = TypeVar("T")
 Signature = dict[str, np.ndarray]
 
 KEPT_ROWS = 64  # enough to show how rows depend on each other, and quick to trace
 KEPT_LABELS = 1000  # a column of text with more values than this names rows, not groups
 ROUNDING = 1e-9  # two runs on batches of other sizes differ by less than this share
-
-# How a model, NumPy, JAX or a frame library complains of data that do not suit it.
-MODEL_ERRORS = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError)
-
-
-def attempt(probe: Callable[[], T]) -> T | None:
-    """The result of a run on made-up data, or None if the model does not take such data."""
-    try:
-        with np.errstate(all="ignore"):
-            return probe()
-    except ModelChangedError:
-        raise
-    except MODEL_ERRORS:
-        return None
 
 
 def hiding_rows(call: Call, lengths: set[int]) -> list[Key]:

@@ -18,7 +18,8 @@ from ..linalg.choose import plan
 from ..linalg.system import System
 from ..model.call import Call
 from ..model.replay import require_room
-from ..model.structure import coordinate_name, improper, read_values
+from ..model.structure import coordinate_name, improper
+from ..model.traced_sites import read_values
 from ..rows.design import Design, inputs
 from ..rows.rows import Rows
 from ..samplers.chains import Chains

@@ -8,23 +8,21 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from scipy import special
 
-from ..model.arguments import Key
 from ..model.batches import Batches
 from ..model.call import Call
-from ..model.missing import unwrap
+from ..model.containers import Key
+from ..model.families import mean_and_sd
+from ..model.noise import noise_groups
 from ..model.replay import simulate
-from ..model.structure import noise_groups, read_values
+from ..model.traced_sites import read_values
 from ..tracing import forms
 from ..tracing.affinity import dependence
 from ..tracing.forms import Form
 from .conjugate import Conjugate
 from .prediction import Predictive
 from .recurring import recurring
-
-_PLAIN = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
 
 
 class _Linear(NamedTuple):
@@ -73,11 +71,8 @@ def _reader(solution: Conjugate, call: Call, traced: tuple[Key, ...] = ()) -> Ca
         for name in names:
             if trace[name]["type"] == "deterministic":
                 found.append((trace[name]["value"], 0.0))
-            elif (
-                type(base := unwrap(trace[name]["fn"])[0]) in _PLAIN and name in solution.call.sites
-            ):
-                sd = base.scale if type(base) is dist.Normal else jnp.sqrt(base.variance)
-                found.append((jnp.broadcast_to(base.loc, call.sites[name].shape), sd))
+            elif name in solution.call.sites and (moments := mean_and_sd(trace[name]["fn"])):
+                found.append((jnp.broadcast_to(moments[0], call.sites[name].shape), moments[1]))
             else:
                 continue
             plain.append(name)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..errors import ModelChangedError
-from ..model.arguments import Key
+from ..model.attempts import MODEL_ERRORS
 from ..model.batches import Batches
 from ..model.call import Call
+from ..model.containers import Key
 from ..model.indices import index_test
 from ..model.named_values import quick_look
-from ..model.probes import MODEL_ERRORS
 
 T = TypeVar("T")
 _KINDS_KEPT = 16  # a stream of ever new shapes gains nothing from plans, and must not hoard them

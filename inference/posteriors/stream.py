@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from ..errors import NotConjugateError
-from ..model.arguments import Key
 from ..model.batches import Batches
 from ..model.call import Call
+from ..model.containers import Key
 from ..model.structure import Analysis, read, zero_sum_groups
 from ..rows.constant import ConstantReader, finite
 from ..rows.rows import Rows

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..model.call import Call
 from ..model.families import Residuals
-from ..model.structure import Analysis, noise_groups
+from ..model.noise import noise_groups
+from ..model.structure import Analysis
 from ..tracing.affinity import dependence
 from ..tracing.interpreter import Interpreter
 from .design import inputs
