@@ -15,9 +15,9 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-import suite
 from measure import fresh, peak_mb, process_peak_mb, row, run_sections, seconds, table, warm
 from numpyro.infer import MCMC, NUTS, Predictive
+from problems import reference as suite
 
 import ppl_inference as ppl
 from ppl_inference.diagnostics import cross_check

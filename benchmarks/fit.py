@@ -8,10 +8,11 @@ import json
 import sys
 import time
 
+import multilevel
 import numpy as np
 import numpyro
-import suite
 from measure import SHARED, fresh, process_peak_mb, row, run_sections, table
+from problems import reference as suite
 
 from ppl_inference import fit
 from ppl_inference.samplers.convergence import by_parameter, diagnose
@@ -29,7 +30,7 @@ def measure(name, method, *options):
     if name in suite.POSTERIORDB:
         model, *args = suite.posteriordb(SHARED / "posteriordb" / name)
     else:
-        model, *args = *suite.MULTILEVEL[name](), "non-centred" not in options
+        model, *args = *multilevel.MULTILEVEL[name](), "non-centred" not in options
     start = time.perf_counter()
     if method == "fit":
         draws = fit(model, *args, progress=False).solution.chains.draws

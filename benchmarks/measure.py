@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for the models in `problems`
 
 
 def seconds(job: Callable[[], Any]) -> float:

@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-import suite
 from measure import fresh, peak_mb, process_peak_mb, row, run_sections, seconds, table, warm
+from problems import reference as suite
 from regression import data
 from scipy import sparse
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..errors import MisreadError
+from ..errors import MisreadError, warn
 from ..model.batches import Batches
 from ..model.partitions import Partitions
 from ..model.prepare import prepare
@@ -73,10 +72,9 @@ def _warn_if_overwhelmed(solution: ClosedForm) -> None:
     )
     if clear.any() and solution.zero_sum is None:
         worst = int(np.argmax(np.where(clear, distance, 0)))
-        warnings.warn(
+        warn(
             "the prior overwhelms the data on "
             f"{coordinate_name(solution.call, solution.shapes, worst)}: the data alone would move "
             f"it by about {distance[worst]:.2g} prior sds. The answer is exact for this prior; if "
-            "that is not meant, widen it or change the data's units.",
-            stacklevel=4,
+            "that is not meant, widen it or change the data's units."
         )

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..errors import ImproperPosteriorError, MisreadError, NotConjugateError
+from ..errors import ImproperPosteriorError, MisreadError, NotConjugateError, warn
 from ..model.batches import Batches
 from ..model.partitions import Partitions
 from ..model.prepare import prepare
@@ -29,6 +28,8 @@ from .exact import closed_form
 from .graph_posterior import fit_graph
 from .nuts import posterior_of
 from .posterior import Posterior
+
+_UNBOUNDED = 1e100  # draws get this far only where nothing holds them back
 
 
 def fit(
@@ -56,7 +57,7 @@ def fit(
     except MisreadError as error:
         found = str(error)
         if not parts:
-            warnings.warn(f"{found}. The untouched model is sampled instead.", stacklevel=2)
+            warn(f"{found}. The untouched model is sampled instead.")
     if isinstance(found, Posterior):
         return found
     if parts:
@@ -93,7 +94,7 @@ def _with_the_block_solved(
         return "importance sampling failed, and the block is too large for NUTS on the marginal"
     solution = Sampled(call, found.chains, found.log_evidence, found.log_evidence_error)
     for name in set(structure.flat_sites) - set(analysis.block):
-        if not np.abs(solution.chains.draws[name]).max() < 1e100:
+        if not np.abs(solution.chains.draws[name]).max() < _UNBOUNDED:
             raise ImproperPosteriorError(
                 f"the posterior is improper: {name!r} has a flat prior, and the data let it grow "
                 "without bound. Give it a proper prior."

@@ -36,6 +36,6 @@ def nuts(
 
 def posterior_of(call: Call, found: Chains, method: str) -> Posterior:
     """The result of NUTS on a whole model, with a warning if the chains did not mix."""
-    warn_if_unmixed(found, stacklevel=4)
+    warn_if_unmixed(found)
     watch(call, {site: x[0, -1] for site, x in found.draws.items()})
     return Posterior(Sampled(call, found), Batches(call), method)

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+
+from ppl_models.matrices import CHUNK
 
 from .arrays import Arrays
 from .system import System
 
-CHUNK = 2**20  # entries in a working array
 _TYPICAL_FILL = 10  # entries of a sparse factor for each coordinate
 
 
@@ -21,10 +21,6 @@ class SingularError(ArithmeticError):
     def __init__(self, direction: np.ndarray) -> None:
         super().__init__(direction)
         self.direction = direction
-
-
-def to_dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 class Factor(ABC):

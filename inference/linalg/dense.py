@@ -9,12 +9,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
-from .base import Factor, SingularError, to_dense
+from ppl_models.matrices import SAFE_TO_SQUARE, qr_triangle, to_dense
+
+from .base import Factor, SingularError
 
 DENSE_LIMIT = 15_000  # coordinates; the factor alone then takes 1.8 GB
+_IN_CACHE = 2**17  # entries of a chunk of rows
 _GRAM_PAYS = 10**6  # rows × columns², below which QR is as quick as XᵀX and its checks
 _FAR_FROM_ZERO = 1e3  # the columns' mean² / variance, summed, that costs XᵀX three digits
-_SQUARABLE = 1e140  # a length whose square, and that of its inverse, float64 still holds
 _RANK = 1e-14  # a reciprocal condition number that rounding alone can give a singular matrix
 _SAFE_GRAM = 1e-5  # the least eigenvalue of a unit-diagonal Gram matrix that keeps 11 digits
 
@@ -38,7 +40,7 @@ def compress(
     The last `targets` columns are separate right-hand sides. The last row of the result holds
     the norm of each one's least-squares residual. `gram` is a faster way to the rows' Gram matrix.
     """
-    step = max(2**17 // columns, 2 * columns)
+    step = max(_IN_CACHE // columns, 2 * columns)
 
     def chunks() -> Iterator[np.ndarray]:
         return (chunk(slice(start, min(start + step, rows))) for start in range(0, rows, step))
@@ -52,12 +54,8 @@ def compress(
 
 
 def householder(chunks: Any, columns: int, targets: int) -> np.ndarray:
-    """QR under a triangle of zeros, where the order of rows of unlike size does not matter."""
-    factor = np.zeros((columns, columns), order="F")
-    for rows in chunks:
-        if len(rows):
-            block = min(columns, 8 if columns < 200 else 32)
-            factor = lapack.dtpqrt(0, block, factor, rows, overwrite_a=True)[0]
+    """The factor of `compress`, by QR."""
+    factor = qr_triangle(chunks, columns)
     size = columns - targets
     factor[size, size:] = np.linalg.norm(factor[size:, size:], axis=0)
     return factor[: size + 1]
@@ -95,7 +93,8 @@ def _by_gram(
         gram: Any = whole() if whole else sum(rows.T @ rows for rows in chunks())
         norms = np.sqrt(np.diag(gram))
         if not np.all(
-            (norms < _SQUARABLE) & ((norms > 1 / _SQUARABLE) | (np.arange(len(norms)) >= size))
+            (norms < SAFE_TO_SQUARE)
+            & ((norms > 1 / SAFE_TO_SQUARE) | (np.arange(len(norms)) >= size))
         ):
             return None
         norms[norms == 0] = 1.0

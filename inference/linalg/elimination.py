@@ -17,6 +17,7 @@ from .arrays import Arrays, summing
 
 PAIR_LIMIT = 2 * 10**7  # updates that one level may make
 _SMALL = 8  # coordinates that are left to the dense factorisation in any case
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which scatters a hash's bits
 
 
 class _Level(NamedTuple):
@@ -160,6 +161,7 @@ def _independent(i: np.ndarray, j: np.ndarray, rank: np.ndarray) -> np.ndarray:
     degree = np.bincount(u, minlength=size)
     shuffled = np.random.default_rng(0).permutation(size)
     priority = np.argsort(np.lexsort((shuffled, degree, -rank)))
+    # Alone, a coordinate costs its degree squared at sparse speed, and in the rest about size².
     open_ = (degree < max(size / 6, min(size / 2, 12))) & (np.bincount(i[~off], minlength=size) > 0)
     chosen = np.zeros(size, bool)
     for _ in range(4):
@@ -168,6 +170,7 @@ def _independent(i: np.ndarray, j: np.ndarray, rank: np.ndarray) -> np.ndarray:
         chosen |= open_ & ~beaten
         open_ &= ~chosen
         open_[u[chosen[v]]] = False
+    # A level that takes under a tenth of the coordinates costs more Python than it saves.
     worthwhile = chosen.sum() >= size / 10 and (degree[chosen] ** 2).sum() / 2 <= PAIR_LIMIT
     return chosen & worthwhile
 
@@ -180,7 +183,7 @@ def _classes(rows: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray, np.n
     rows.data = rows.data / np.repeat(factor, np.diff(rows.indptr))
     salt = np.random.default_rng(0).integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64)
     bits = (rows.data.view(np.uint64) ^ salt[0, rows.indices]) * (salt[1, rows.indices] | 1)
-    bits = (bits ^ (bits >> 31)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> 31)) * _MIXER
     _, first, kind = np.unique(np.add.reduceat(bits ^ (bits >> 29), rows.indptr[:-1]), True, True)
     if (rows[first[kind]] != rows).nnz:  # two hashes collided, or a NaN equals nothing
         return rows, np.arange(rows.shape[0]), factor

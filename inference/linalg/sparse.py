@@ -11,8 +11,9 @@ from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
 from ppl_models.graph import sparse_factor
+from ppl_models.matrices import CHUNK, nearly_full_columns, to_dense
 
-from .base import CHUNK, Factor, Plan, SingularError, to_dense
+from .base import Factor, Plan, SingularError
 from .qr import ByQR
 
 SOLVE_LIMIT = 10**11  # entries of the factor, times the number of variances asked for
@@ -44,7 +45,7 @@ class SparseFactor(Factor):
         units[units == 0] = 1.0
         weights = (units / np.sqrt(counts))[number]
         sums = sparse.csc_array((weights, (members, number)), (size, len(counts)))
-        full = np.diff(precision.indptr) > 500 + 20 * np.sqrt(size)
+        full = nearly_full_columns(precision)
         full[members[first]] = True
         self._edge, self._inner = np.flatnonzero(full), np.flatnonzero(~full)
         if size * (len(self._edge) + len(counts)) > BORDER_LIMIT:

@@ -13,9 +13,12 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
+from ppl_models.matrices import CHUNK, to_dense
+
 from .arrays import Arrays, summing
-from .base import CHUNK, Factor, Plan, SingularError, to_dense
+from .base import Factor, Plan, SingularError
 from .dense import Triangular, compress_matrix, require_full_rank
+from .qr import ByQR
 
 _DENSE_PRIOR_LIMIT = 5000  # coordinates, up to which a correlated prior is inverted: 200 MB
 _SHALLOW = 8  # parents of a coordinate, and levels of a hierarchy, up to which F stays sparse
@@ -126,6 +129,8 @@ class ByWoodbury(Plan):
         if self.constant_prior is not None:
             data = [to_dense(block) for block in system.data]
             return Woodbury(self.constant_prior, data[0] if len(data) == 1 else np.vstack(data))
+        if len(self._other_rows) >= system.size:  # the data then span every direction
+            return ByQR(system).factor()
         prior = generative(system.matrix[self.own_rows], system.size)
         if prior is None:
             raise SingularError(1.0 * (system.matrix[self.own_rows].diagonal() == 0))

@@ -12,8 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
+from ppl_models.matrices import CHUNK
+
 from ..errors import ImproperPosteriorError, NotConjugateError
-from ..linalg.base import CHUNK, Factor, SingularError
+from ..linalg.base import Factor, SingularError
 from ..linalg.choose import plan
 from ..linalg.system import System
 from ..model.call import Call

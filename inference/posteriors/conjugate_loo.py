@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from ppl_models.matrices import CHUNK
+
 from ..errors import ImproperPosteriorError
-from ..linalg.base import CHUNK
 from ..model.call import Call
 from ..model.structure import read
 from ..rows.constant import ConstantReader

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from ppl_models.empirical import Rule
+from ppl_models.matrices import to_dense
 
-from ..linalg.base import to_dense
 from ..model.call import Call
 from ..model.structure import Analysis, read
 from ..rows.constant import ConstantReader

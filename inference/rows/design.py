@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..linalg.base import to_dense
+from ppl_models.matrices import to_dense
+
 from ..tracing import forms
 from ..tracing.forms import Block, Form, PerEntry
 from ..tracing.interpreter import Interpreter

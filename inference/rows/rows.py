@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+
+from ppl_models.matrices import column_norms
 
 from ..linalg.dense import DENSE_LIMIT, triangularize
 
@@ -139,11 +142,7 @@ class Rows(NamedTuple):
 
     def column_norms(self, size: int) -> np.ndarray:
         """The length of each coordinate's column."""
-        squares = (
-            (m * m).sum(0) if sparse.issparse(m) else np.einsum("ij,ij->j", m, m)
-            for m in self.matrices
-        )
-        return np.sqrt(sum(squares, np.zeros(size + 1)))[:-1]
+        return reduce(np.hypot, map(column_norms, self.matrices), np.zeros(size + 1))[:-1]
 
     def is_finite(self) -> bool:
         stored = (m if type(m) is np.ndarray else m.data for m, _, _ in self.blocks)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..linalg.base import to_dense
+from ppl_models.matrices import to_dense
+
 from ..linalg.dense import DENSE_LIMIT, compress
 from ..model.families import Residuals
 from ..tracing import forms

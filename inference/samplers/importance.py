@@ -16,9 +16,16 @@ from .search import Landscape, shares
 
 PILOT = 500  # draws in a round of adaptation
 _GUARD = 0.04  # the share of draws from a wide, heavy-tailed copy of each component
-_PILOT_GUARD = 0.2
+_PILOT_GUARD = 0.2  # likewise in a pilot, which has yet to find the tails
 _FLOOR = 0.1  # the first share of the components that cover what lies between the modes
 _MANY = 8  # components, beyond which a pilot grows with them and older pilots are let go
+_ROUNDS = 7  # of adaptation; the efficiency seldom rises after that
+# The efficiency that ends adaptation. It is asked less of a proposal with many components, and less
+# in each round, since a further pilot costs more than a slightly better proposal saves.
+_GOOD, _GOOD_FOR_MANY, _EASING = 0.86, 0.6, 0.06
+_SPLIT_BELOW = 0.7  # an efficiency at which one component evidently does not fit the shape
+_TAILS = (5.0, 12.0, 40.0)  # the degrees of freedom that are tried, from heavy to nearly normal
+_FIRST_TAIL = 8.0  # those of the first proposal, and of one with many components
 
 
 class Mixture(NamedTuple):
@@ -152,7 +159,7 @@ def first_proposal(landscape: Landscape) -> Proposal:
         parts, weights = parts + floors, np.append(weights, [_FLOOR / len(floors)] * len(floors))
     centres, roots, _ = map(np.array, zip(*parts, strict=True))
     mixture = Mixture(
-        weights / weights.sum(), centres - centres[0], roots, np.full(len(parts), 8.0)
+        weights / weights.sum(), centres - centres[0], roots, np.full(len(parts), _FIRST_TAIL)
     )
     return Proposal(mixture, centres[0], np.full(centres.shape[1], 1e-30))
 
@@ -173,7 +180,7 @@ def adapt(
     size = boost * max(PILOT * (1 + k // 5), min(50 * count, 8 * PILOT))
     earlier = [] if failed is None or count > _MANY else [failed]
     pilots: list[Proposed] = []
-    for turn in range(7):
+    for turn in range(_ROUNDS):
         guarded = proposal.guarded(_PILOT_GUARD)
         new = guarded.sample(rng, size)
         pilots = [*pilots[-1 if count > _MANY else 0 :], Proposed(guarded, new, density(new))]
@@ -185,15 +192,15 @@ def adapt(
         if count == 1 and len(points) > k:
             proposal = proposal.rebent(points, weights)
         mixture, bent = proposal.mixture, proposal.bent(points)
-        if quality < 0.7 and turn in (1, 3) and len(mixture.weights) <= _MANY // 2:
+        if quality < _SPLIT_BELOW and turn in (1, 3) and len(mixture.weights) <= _MANY // 2:
             mixture = mixture.split()
-        options = (8.0,) if count > _MANY else (5.0, 12.0, 40.0)
+        options = (_FIRST_TAIL,) if count > _MANY else _TAILS
         tails = [mixture._replace(dof=np.full_like(mixture.dof, dof)) for dof in options]
         fits = [proposal._replace(mixture=q.refitted(bent, weights)) for q in tails]
         proposal = min(
             fits, key=lambda q: logsumexp(logs + ratios - q.guarded().log_density(points))
         )
-        if quality > (0.6 if count > _MANY else 0.86) - 0.06 * turn:
+        if quality > (_GOOD_FOR_MANY if count > _MANY else _GOOD) - _EASING * turn:
             break
     return proposal, quality
 

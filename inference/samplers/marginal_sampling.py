@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
+from ..errors import warn
 from ..model.call import float64
 from . import importance
 from .chains import Chains, Run
 from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
-from .nuts import Sampler, warn_if_unmixed
+from .nuts import QUIET_SECONDS, Sampler, warn_if_unmixed
 from .psis import pareto_k
 from .search import Effort, Landscape, search, shares
 from .target import Target
@@ -116,7 +116,7 @@ def _flag(doubt: str) -> str:
     """Warn of a doubt, if there is one, and return the words that the method's name gets."""
     if not doubt:
         return ""
-    warnings.warn(f"{_WARNINGS[doubt]} {_ADVICE}", stacklevel=5)
+    warn(f"{_WARNINGS[doubt]} {_ADVICE}")
     return f", though {doubt}"
 
 
@@ -179,7 +179,9 @@ def _evaluate(
     n, done, call = len(points), 0, target.collapsed.analysis.call
     names = target.collapsed.sampled if rng is None else call.named("latent")
     logs, values = np.empty(n), {name: np.empty((n, *call.sites[name].shape)) for name in names}
-    with tqdm(total=n, desc="fit", delay=0 if progress else 5, disable=progress is False) as bar:
+    with tqdm(
+        total=n, desc="fit", delay=0 if progress else QUIET_SECONDS, disable=progress is False
+    ) as bar:
         for heights, found in target.batches(points, rng):
             part = slice(done, done := done + len(heights))
             logs[part] = heights

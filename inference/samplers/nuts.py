@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
@@ -12,7 +11,6 @@ from threading import Event
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
@@ -21,6 +19,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, unconstrain_fn
 from tqdm.auto import tqdm
 
+from ..errors import warn
 from ..model.call import Call, float64
 from ..model.indices import require_valid_indices
 from ..model.replay import Draws, require_room, size_of
@@ -29,10 +28,15 @@ from ..tracing.compiled import compile_with_data
 from ..tracing.program import evaluate
 from .chains import Chains
 from .convergence import by_parameter, r_hat
+from .points import as_point, as_sites, site_sizes
 
 STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
 MAX_DENSE = 500  # parameters, for a dense preconditioner
 _UNLIMITED = 2**30  # leapfrog steps, far more than a stride can take
+_STARTS = 100  # tried for a finite density, as NumPyro does
+MAX_DIVERGED = 0.01  # of the transitions; a few more than this already bias the draws
+UNMIXED_R_HAT = 1.1  # Gelman and Rubin's limit, past which the chains plainly disagree
+QUIET_SECONDS = 5  # before a progress bar appears unasked
 
 
 def run_untouched(
@@ -107,7 +111,7 @@ class Sampler:
         self.warmup, self._dense_mass = warmup, dense_mass
         with jax.enable_x64(True):
             self.shapes, self._values = _free_shapes(model)
-            self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
+            self.size = int(site_sizes(self.shapes).sum())
             self.near = None if near is None else self.unconstrain(near)
         origin = np.zeros(self.size)
         frame = Frame(origin, origin + 1) if self.near is None else Frame.whitening(self.near)
@@ -148,7 +152,7 @@ class Sampler:
                 bar.update(STRIDE)
             return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
 
-        delay = 0 if progress else 5
+        delay = 0 if progress else QUIET_SECONDS
         with (
             tqdm(total=total * chains, desc="NUTS", delay=delay, disable=progress is False) as bar,
             ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool,
@@ -179,18 +183,18 @@ class Sampler:
 
         def one(point: Draws) -> jax.Array:
             free = unconstrain_fn(self._model, (), {}, point)
-            return jnp.concatenate([jnp.ravel(free[site]) for site in self.shapes])
+            return as_point(free[site] for site in self.shapes)
 
         given = {site: np.array(values[site], dtype=np.float64) for site in self.shapes}
         return evaluate(jax.vmap(one), given)
 
     def log_density(self, point: jax.Array) -> jax.Array:
         """Of the model at a point, for JAX to trace."""
-        return -potential_energy(self._model, (), {}, self._free(point))
+        return -potential_energy(self._model, (), {}, as_sites(point, self.shapes))
 
     def _begin(self, generator: np.random.Generator, point: np.ndarray | None) -> Any:
         """A state with a finite density and gradient, at the point if it has them."""
-        for attempt in range(100):
+        for attempt in range(_STARTS):
             if point is not None and not attempt:
                 position = self.frame.positions(point)
             elif self.near is not None:
@@ -204,11 +208,6 @@ class Sampler:
             "the model's log density or its gradient is not finite at any starting point. Look "
             "for an observation outside its distribution's support, or a scale of zero or less."
         )
-
-    def _free(self, point: jax.Array) -> dict[str, jax.Array]:
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
-        parts = jnp.split(point, ends[:-1])
-        return {k: x.reshape(s) for (k, s), x in zip(self.shapes.items(), parts, strict=True)}
 
     def _kernel(
         self, frame: Frame, start: Any, accept: Any, key: jax.Array
@@ -245,7 +244,9 @@ class Sampler:
             }
             order = ReadOrder()
             with order:
-                values = constrain_fn(self._model, (), {}, self._free(frame.points(state.z)))
+                values = constrain_fn(
+                    self._model, (), {}, as_sites(frame.points(state.z), self.shapes)
+                )
             return (state, left - stats["n_steps"]), (state.z, order.restore(values), stats)
 
         (state, _), output = jax.lax.scan(transition, (state, steps), length=STRIDE)
@@ -264,17 +265,17 @@ def require_run(draws: int, chains: int, size: int) -> None:
     require_room(draws * chains, size, "Ask for fewer draws, or use a part of the data.")
 
 
-def warn_if_unmixed(chains: Chains, stacklevel: int = 3) -> None:
+def warn_if_unmixed(chains: Chains) -> None:
     """Warn about chains that are plainly not draws from the posterior."""
     diverged = float(np.mean(chains.stats.get("diverging", 0)))
-    faults = [f"{diverged:.0%} of the transitions diverged"] if diverged > 0.01 else []
+    faults = [f"{diverged:.0%} of the transitions diverged"] if diverged > MAX_DIVERGED else []
     for site, values in chains.draws.items():
         worst = np.nan_to_num(r_hat(by_parameter(values))).max(initial=0)
-        if worst > 1.1:
+        if worst > UNMIXED_R_HAT:
             faults.append(f"R-hat of {site!r} is {worst:.3g}")
     if faults:
         advice = "Read .summary(), and reparameterise the model or ask for more draws."
-        warnings.warn(f"NUTS did not mix: {'; '.join(faults[:4])}. {advice}", stacklevel=stacklevel)
+        warn(f"NUTS did not mix: {'; '.join(faults[:4])}. {advice}")
 
 
 def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], int]:

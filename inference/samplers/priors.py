@@ -22,6 +22,7 @@ from scipy import special
 from ..model.call import Call, float64
 from ..model.missing import unwrap
 from ..tracing.batching import Batched
+from .points import site_sizes
 
 _VAGUE = 2.5  # the sd of a coordinate whose prior has no range: scales from about 0.01 to 100
 _WIDEST = 5.0  # the largest sd of a log or a logit; wider points would overflow
@@ -100,7 +101,7 @@ class PriorPoints:
         return self._among(self._real)
 
     def _among(self, names: set[str]) -> np.ndarray:
-        sizes = [prod(shape) for shape in self.shapes.values()]
+        sizes = site_sizes(self.shapes)
         return np.repeat([name in names for name in self.shapes], sizes)
 
 

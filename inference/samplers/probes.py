@@ -24,7 +24,7 @@ def marginal_probes(
 ) -> list[Probe]:
     """One of the `draws`, and points over the prior's range, for the rows of `collapsed`."""
     rng, names = np.random.default_rng([seed, 3]), collapsed.sampled
-    logs, values = zip(*target.batches(target.prior_points(rng, _SCATTER), None), strict=True)
+    logs, values = zip(*target.batches(target.prior(rng, _SCATTER), None), strict=True)
     scattered = {name: np.concatenate([part[name] for part in values]) for name in names}
     has_density = np.isfinite(np.concatenate(logs))
     chosen = [*np.flatnonzero(has_density)[:2], *np.flatnonzero(~has_density)[:4]]

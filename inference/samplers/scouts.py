@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from ..model.call import Call, float64
 from ..tracing.compiled import compile_with_data
 from .modes import Density
 from .nuts import STRIDE, Frame, Sampler
+from .points import site_sizes
 from .priors import PriorPoints
 from .sweeps import UNMOVED, bulk, grid, resolve, sweep, widen
 
@@ -32,7 +32,7 @@ _SWEPT = 16  # coordinates, from the smallest sites, which are the likeliest to 
 _PLACES = 256  # on each line at first
 _FINER = 40_000  # places that may be added on all lines together, which resolve 3,000 ripples
 _RIPPLED = 4  # peaks on a line, which are more than a symmetry would make
-_BATCH = 64
+_BATCH = 64  # points in one compiled call
 
 
 class Missed(NamedTuple):
@@ -130,7 +130,7 @@ def _other_peaks(
 
     near = sampler.near[np.isfinite(sampler.near).all(1)]
     through, sd = rng.choice(near), near.std(0) + 1e-9
-    sizes = [prod(shape) for shape in sampler.shapes.values()]
+    sizes = site_sizes(sampler.shapes)
     axes = np.argsort(np.repeat(sizes, sizes), kind="stable")[:_SWEPT]
     grids = {j: grid(spread[:, j], through[j], sd[j], _PLACES, rng) for j in axes}
     # Only on a sign of trouble, since extreme values can make a solver in the model crawl.

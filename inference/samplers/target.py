@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from math import prod
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
@@ -17,23 +15,27 @@ from ..linalg.arrays import NUMPY
 from ..model.call import float64
 from ..rows.collapsed import Collapsed
 from ..tracing.batching import ENTRIES, Batched
+from .points import as_point, as_sites, site_sizes
 from .priors import PriorPoints
+
+_LEAST_BATCH = 16  # points at a time, over which the cost of Python is spread
 
 
 class Target:
-    """It runs in NumPy, so nothing is compiled."""
+    """The density that the samplers of `fit` work on. It runs in NumPy, so nothing is compiled.
+
+    A point holds the k unconstrained values of the sampled sites.
+    """
 
     def __init__(self, collapsed: Collapsed) -> None:
         self.collapsed = collapsed
         call = collapsed.analysis.call
         self.prior = PriorPoints(call, collapsed.sampled)
         shapes = self.prior.shapes
-        ends = np.cumsum([prod(shape) for shape in shapes.values()], dtype=int)
-        self.k = int(ends.max(initial=0))
+        self.k = int(site_sizes(shapes).sum())
 
         def at(point: Any) -> tuple[Any, Any, list[Any]]:
-            parts, values = jnp.split(point, ends[:-1]), {}
-            free = {name: x.reshape(shapes[name]) for name, x in zip(shapes, parts, strict=False)}
+            free, values = as_sites(point, shapes), {}
             with handlers.block():
                 energy = potential_energy(lambda: values.update(collapsed.rest()), (), {}, free)
             return -energy, collapsed.coefficients(values), [values[name] for name in shapes]
@@ -43,6 +45,7 @@ class Target:
         self.check_plan(np.zeros(self.k))
 
     def check_plan(self, point: np.ndarray) -> None:
+        """Make sure that the block is proper, and solved accurately, at a typical point."""
         self.collapsed.check_plan(self._at.single(point)[1])
 
     @property
@@ -65,15 +68,11 @@ class Target:
         def point(*given: Any) -> Any:
             sites = call.trace(dict(zip(names, given, strict=True)))
             free = [biject_to(sites[n]["fn"].support).inv(sites[n]["value"]) for n in names]
-            return jnp.concatenate([jnp.ravel(x) for x in free])
+            return as_point(free)
 
         with float64(call):
             function = Batched(point, *(values[name][0] for name in names))
         return np.concatenate([x for (x,) in function(*(values[name] for name in names))])
-
-    def prior_points(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        """Finite points of shape (n, k), spread over the prior's range, or near 0 if it is flat."""
-        return self.prior(rng, n)
 
     def density(self, points: np.ndarray) -> np.ndarray:
         """The log density at points of shape (n, k); −∞ where it cannot be computed."""
@@ -108,7 +107,7 @@ class Target:
         self, phi: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, dict]:
         width = self.collapsed.plan.width
-        step = max(ENTRIES // width, 16) if width < ENTRIES else 1
+        step = max(ENTRIES // width, _LEAST_BATCH) if width < ENTRIES else 1
         logs, blocks = [], []
         with np.errstate(all="ignore"):
             for start in range(0, len(phi), step):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from copy import copy
 
 import numpy as np
 
+from ..errors import warn
 from ..model.call import Call
 from .chains import Chains, Run
 from .nuts import MAX_DENSE, Frame, Sampler, run_untouched
@@ -31,10 +31,9 @@ def sample_untouched(call: Call, seed: int, draws: int, chains: int, progress: b
         missed = _missed(sampler, call, found, seed)
     if missed is None:
         return Run(found, "nuts")
-    warnings.warn(
+    warn(
         "The posterior has a further mode, and NUTS does not move between them, so the draws lack "
-        "it. Narrow the priors, or remove a symmetry with a positive or ordered prior.",
-        stacklevel=3,
+        "it. Narrow the priors, or remove a symmetry with a positive or ordered prior."
     )
     return Run(found, "nuts, though the chains lack a mode")
 

@@ -9,13 +9,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-import suite
 from numpyro import deterministic, handlers, plate, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoMultivariateNormal
 from numpyro.infer.util import log_density
 from oracle import by_autodiff
+from problems import reference
 from scipy import integrate, stats
 
 from ppl_inference import (
@@ -46,12 +46,12 @@ Y = X @ [1.0, -1.0] + rng.normal(size=30)[A] + rng.normal(size=N)
 GRAPH = nx.random_geometric_graph(40, 0.35, seed=0)
 
 
-@pytest.mark.parametrize("name", suite.POSTERIORDB)
+@pytest.mark.parametrize("name", reference.POSTERIORDB)
 def test_posteriordb_within_four_standard_errors(shared, name):
     folder = shared / "posteriordb" / name
     assert (
-        suite.worst_gap(
-            fit(*suite.posteriordb(folder)), json.loads((folder / "reference.json").read_text())
+        reference.worst_gap(
+            fit(*reference.posteriordb(folder)), json.loads((folder / "reference.json").read_text())
         )
         < 4
     )
@@ -84,11 +84,11 @@ def crossed():
 
 
 def slopes():
-    suite.varying_slopes(X, A, Y, centred=False)
+    reference.varying_slopes(X, A, Y, centred=False)
 
 
 def centred_slopes():
-    suite.varying_slopes(X, A, Y, centred=True)
+    reference.varying_slopes(X, A, Y, centred=True)
 
 
 def noise_by_group():
@@ -238,7 +238,7 @@ def test_a_scale_piled_up_at_zero_has_honest_errors():
         return integrate.quad(density, 0, 500, epsabs=0)[0]
 
     evidence, mean = np.log(moment(0)), moment(1) / moment(0)
-    fits = [fit(suite.eight_schools, *SCHOOLS, seed=seed) for seed in range(40)]
+    fits = [fit(reference.eight_schools, *SCHOOLS, seed=seed) for seed in range(40)]
     assert all("importance" in post.method for post in fits)
     rows = [post.summary().loc["tau"] for post in fits]
     for scores in (
@@ -343,14 +343,14 @@ def test_without_a_block_it_is_plain_nuts():
 
 def test_a_scale_that_nothing_bounds_is_an_error():
     with pytest.raises(ImproperPosteriorError, match="'sigma' has a flat prior"):
-        fit(suite.regression(dist.Normal(), suite.FLAT_POSITIVE), X[:1], Y[:1])
+        fit(reference.regression(dist.Normal(), reference.FLAT_POSITIVE), X[:1], Y[:1])
 
 
 def test_an_improper_block_is_an_error():
     with pytest.raises(ImproperPosteriorError, match=r"beta\[0\], beta\[2\]"):
-        fit(suite.flat, X[:, [0, 1, 0]], Y)
+        fit(reference.flat, X[:, [0, 1, 0]], Y)
 
 
-@pytest.mark.parametrize("name", suite.CALIBRATION)
+@pytest.mark.parametrize("name", reference.CALIBRATION)
 def test_simulation_based_calibration(name):
-    assert min(suite.calibration(name, 100).values()) > 0.002
+    assert min(reference.calibration(name, 100).values()) > 0.002

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -14,6 +16,13 @@ from distributed import Client, LocalCluster
 from numpyro import sample
 
 from ppl_inference import exact, fit
+from ppl_inference.model.partitions import Partitions
+from ppl_inference.model.prepare import prepare
+from ppl_inference.model.structure import read
+from ppl_inference.posteriors import partitioned
+from ppl_inference.rows.collapsed import Collapsed
+from ppl_inference.rows.varying import VaryingReader
+from ppl_inference.samplers.target import Target
 from ppl_models import linear_regression
 
 rng = np.random.default_rng(0)
@@ -79,6 +88,52 @@ def test_fit_compresses_partitions_that_hold_other_groups_than_the_first():
     assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=0.02)
     for site in wanted.mean:
         assert abs((found.mean[site] - wanted.mean[site]) / wanted.std[site]).max() < 0.12
+
+
+def change_point(t, y):
+    after = t > sample("change", dist.Uniform(0, 100))
+    before, since = sample("levels", dist.Normal(0, 5).expand([2]))
+    sample("y", dist.Normal(jnp.where(after, since, before)), obs=y)
+
+
+def test_rows_that_look_alike_at_one_value_of_a_sampled_site_are_kept_apart():
+    t = np.random.default_rng(1).integers(1, 100, N).astype(float)
+    y = np.random.default_rng(2).normal(2.0 * (t > 60))
+    post = fit(change_point, da.from_array(t, 9000), da.from_array(y, 9000))
+    assert post.mean["change"] == pytest.approx(60.5, abs=0.05)
+    np.testing.assert_allclose(
+        post.mean["levels"], [y[t <= 60].mean(), y[t > 60].mean()], atol=2e-3
+    )
+    with pytest.raises(ValueError, match="do not compress"):
+        fit(change_point, da.from_array(t + np.arange(N) / N, 9000), da.from_array(y, 9000))
+
+
+SCALES = {
+    "gathered": lambda s, g: jnp.exp(s[g]),
+    "taken": lambda s, g: jax.nn.softplus(jnp.take(s, g)),
+    "dot": lambda s, g: jnp.exp(np.eye(3)[g] @ s),
+    "sum": lambda s, g: jnp.exp((np.eye(3)[g] * s).sum(1)),
+    "chosen": lambda s, g: jnp.sqrt(jnp.where(g > 0, s[0] ** 2, 1.0) + g * s[1] ** 2),
+    "sorted": lambda s, g: jnp.exp(jnp.sort(s))[g],
+    "scanned": lambda s, g: jax.lax.scan(lambda c, x: (c + x**2, c), 1.0, s)[1][g],
+    "clipped": lambda s, g: jnp.maximum(jnp.exp(s[0]), g / 100),
+}
+
+
+@pytest.mark.parametrize("scale", SCALES.values(), ids=SCALES)
+def test_partitions_share_coefficients_however_the_model_computes_them(monkeypatch, scale):
+    def model(g, y):
+        sd = scale(sample("s", dist.Normal().expand([3])), g)
+        sample("y", dist.Normal(sample("mean", dist.Normal()), sd), obs=y)
+
+    monkeypatch.setattr(partitioned, "_HEAD_ROWS", 20)
+    g, y = np.r_[np.arange(40) % 3, [2] * 30, [1] * 20], Y[:90] - Y.mean()
+    parts = Partitions((da.from_array(g, 35), da.from_array(y, 35)), {})
+    head = VaryingReader(read(partitioned.first_rows(model, parts)))
+    found = Target(Collapsed(head, partitioned.varying_rows_of_all(parts, head)))
+    wanted = Target(Collapsed(VaryingReader(read(prepare(model, (g, y), {})))))
+    points = np.array([[-5.0, 1, 0.3], [0.5, -1, 2]])
+    np.testing.assert_allclose(found.density(points), wanted.density(points), rtol=1e-11)
 
 
 def centred(X, y):

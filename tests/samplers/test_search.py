@@ -1,11 +1,11 @@
 """`fit` on posteriors with several modes, against quadrature, and its warnings where it cannot."""
 
 import jax.numpy as jnp
-import modes
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
+from problems import multimodal
 from scipy import stats
 
 from ppl_inference import fit
@@ -28,16 +28,16 @@ def wave(xp, period):
 
 def assert_right(problem):
     post = fit(problem.model)
-    cdf, evidence = modes.gaps(problem, post)
-    assert cdf < modes.CDF_GAP
-    assert abs(evidence) < min(modes.EVIDENCE_GAP, 5 * post.log_evidence_error + 0.01)
+    cdf, evidence = multimodal.gaps(problem, post)
+    assert cdf < multimodal.CDF_GAP
+    assert abs(evidence) < min(multimodal.EVIDENCE_GAP, 5 * post.log_evidence_error + 0.01)
     assert f"k̂ = {post.solution.chains.pareto_k:.2f}" in post.method
     return post
 
 
 def test_a_narrow_main_mode_beats_a_wide_lesser_one():
     edges = 1 / np.linspace(1 / 2, 1 / 40, 10_001)
-    post = assert_right(modes.regression(wave, WAVES, *modes.uniform(2, 40), edges))
+    post = assert_right(multimodal.regression(wave, WAVES, *multimodal.uniform(2, 40), edges))
     assert post.mean["theta"] == pytest.approx(5, abs=0.01)
 
 
@@ -55,13 +55,13 @@ def uneven_wave(period, span):
 
 def test_a_period_at_the_short_end_of_a_uniform_prior_is_found():
     edges = np.linspace(1.149, 1.151, 401)
-    assert_right(modes.regression(*uneven_wave(1.15, 600), *modes.uniform(1, 500), edges))
+    assert_right(multimodal.regression(*uneven_wave(1.15, 600), *multimodal.uniform(1, 500), edges))
 
 
 def test_ripples_that_cannot_be_resolved_give_a_warning_however_little_prior_they_hold(monkeypatch):
     monkeypatch.setattr(search.Effort, "at_cost", lambda *_: search.Effort(256, 20_000, True))
     edges = np.linspace(1, 2, 3)
-    problem = modes.regression(*uneven_wave(1.15, 3000), *modes.uniform(1, 2000), edges)
+    problem = multimodal.regression(*uneven_wave(1.15, 3000), *multimodal.uniform(1, 2000), edges)
     with pytest.warns(UserWarning, match="ripples too fine"):
         assert fit(problem.model, draws=200).log_evidence is None
 
@@ -75,20 +75,20 @@ def test_a_narrow_peak_is_found_where_the_prior_has_little_mass(centre, sd):
 
     y = 6 * pulse(np, np.array([43.0]))[:, 0] + np.random.default_rng(0).normal(0, 0.5, len(T))
     prior = dist.Normal(centre, sd), stats.norm(centre, sd).cdf
-    assert_right(modes.regression(pulse, y, *prior, np.linspace(42, 44, 401)))
+    assert_right(multimodal.regression(pulse, y, *prior, np.linspace(42, 44, 401)))
 
 
 def test_every_combination_of_four_signs_is_found():
-    assert "16 modes" in assert_right(modes.signs(np.random.default_rng(0), 4)).method
+    assert "16 modes" in assert_right(multimodal.signs(np.random.default_rng(0), 4)).method
 
 
 @pytest.mark.parametrize(
     ("family", "case"),
     [
-        (modes.sinusoid, 3),
-        (modes.change_point, 2),
-        (modes.change_point, 6),
-        (modes.change_point, 7),
+        (multimodal.sinusoid, 3),
+        (multimodal.change_point, 2),
+        (multimodal.change_point, 6),
+        (multimodal.change_point, 7),
     ],
     ids=["faint ripples", "plateaus", "pulses on a floor", "two steps"],
 )

@@ -1,0 +1,26 @@
+"""A point is the values of some sites, flattened and joined in the order of their shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from math import prod
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def site_sizes(shapes: Shapes) -> np.ndarray:
+    return np.array([prod(shape) for shape in shapes.values()], int)
+
+
+def as_sites(point: Any, shapes: Shapes) -> dict[str, Any]:
+    """The sites' values, from a point that JAX traces."""
+    parts = jnp.split(point, np.cumsum(site_sizes(shapes))[:-1])
+    return {name: x.reshape(shapes[name]) for name, x in zip(shapes, parts, strict=False)}
+
+
+def as_point(values: Iterable[Any]) -> Any:
+    return jnp.concatenate([jnp.ravel(x) for x in values])
