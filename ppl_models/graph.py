@@ -13,6 +13,9 @@ import jax
 import numpy as np
 from scipy import sparse
 
+# Relative errors that a matrix may have from being computed in float32.
+ASYMMETRY, ROW_SUM = 1e-6, 1e-5
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -56,6 +59,7 @@ def laplacian_of(
 
 
 def components(size: int, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The connected component of each node, numbered from zero."""
     from scipy.sparse.csgraph import connected_components
 
     edges = sparse.coo_array((np.ones(len(source)), (source, target)), shape=(size, size))
@@ -128,7 +132,7 @@ def read_matrix(
     if not np.isfinite(matrix.data).all():
         place = _first(matrix, ~np.isfinite(matrix.data), labels)
         raise ValueError(f"'{name}' is not finite at {place}. Use 0 where there is no edge.")
-    skew = abs(matrix - matrix.T) > 1e-6 * abs(matrix)
+    skew = abs(matrix - matrix.T) > ASYMMETRY * abs(matrix)
     if skew.nnz:
         skew = skew + skew.T
         raise ValueError(
@@ -181,7 +185,7 @@ def edge_weights(matrix: Any, labels: Sequence[Hashable] | None, name: str) -> s
     is_laplacian = matrix.diagonal().any()
     weights = sparse.triu(-matrix if is_laplacian else matrix, k=1, format="csr")
     weights.eliminate_zeros()
-    unbalanced = abs(matrix.sum(axis=1)) > 1e-5 * abs(matrix).sum(axis=1)
+    unbalanced = abs(matrix.sum(axis=1)) > ROW_SUM * abs(matrix).sum(axis=1)
     if is_laplacian and unbalanced.any():
         raise ValueError(
             f"'{name}' is not a Laplacian: row {unbalanced.argmax()} does not sum to zero. "
@@ -196,6 +200,7 @@ def edge_weights(matrix: Any, labels: Sequence[Hashable] | None, name: str) -> s
 
 
 def _first(matrix: Any, where: np.ndarray, labels: Sequence[Hashable] | None) -> str:
+    """The pair of nodes at the first stored entry that `where` marks, for a message."""
     entries, index = matrix.tocoo(), where.argmax()
     row, column = entries.row[index], entries.col[index]
     return f"({labels[row]}, {labels[column]})" if labels else f"({row}, {column})"

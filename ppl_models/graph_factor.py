@@ -28,9 +28,13 @@ from .signals import (
 )
 
 DEGREE = 5  # the prior's mean degree, unless that makes an edge likelier than not
-SHARPNESS = 10  # of the threshold between absent and present edges
-COMMON_PRIOR = 0.5, 0.01  # the inverse gamma's shape and scale
-VAGUE = 10.0  # prior sd of means, in units of the signals' sd
+AFFINITY_SD = 0.4  # of the mean affinity, which lets the data move the degree severalfold
+SHARPNESS = 10  # of the threshold between absent and present edges; NUTS must be able to cross it
+WEIGHT_SPREAD = 0.7  # the growth of a present edge's log weight with its affinity
+# The rest are in units of the signals' sd.
+STEP_PRIOR = np.log(0.5), 0.75  # log-normal: a step along an edge is from a ninth to twice that sd
+COMMON_PRIOR = 0.5, 0.01  # an inverse gamma so wide that the common mode may be absent or dominant
+VAGUE = 10.0  # the prior sd of means, which leaves them to the data
 
 
 @self_contained
@@ -78,6 +82,7 @@ def graph_factor_analysis(
 
 
 def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> None:
+    """The model on a given graph, with each row's smooth part as a latent site."""
     # A copy, as JAX ties an array to the precision in which it first saw it.
     seen, component = ~np.isnan(values), prior.graph.component.copy()
     level, spread = np.nanmean(values), np.nanstd(values) or 1.0
@@ -96,19 +101,23 @@ def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> No
 def _unknown_graph(
     values: np.ndarray, nodes: Nodes, keys: np.ndarray, noise_scale: Any, scale: Any, present: float
 ) -> None:
+    """The model on the pairs `keys`, each of which is an edge with about the chance `present`."""
     require_variation(len(values), *extremes(values), nodes)
     size, means = len(nodes), node_means(values)
     spread, (source, target) = spread_of(deviations_from(means, values)), ends_of(keys, size)
 
     def relative(name: str, given: Any, prior: dist.Distribution) -> Any:
-        """Latent sites are free of units, so that samplers start near the posterior."""
+        """A scale in units of `spread`: the given one, or else a latent site.
+
+        Latent sites are free of units, so that samplers start near the posterior.
+        """
         if given is not None:
             return given / spread
         value = numpyro.sample(f"relative_{name}", prior)
         numpyro.deterministic(name, spread * value)
         return value
 
-    step = relative("scale", scale, dist.LogNormal(np.log(0.5), 0.75))
+    step = relative("scale", scale, dist.LogNormal(*STEP_PRIOR))
     noise = relative("noise_scale", noise_scale, dist.HalfNormal(1.0, validate_args=False))
     weights = _strengths(len(keys), present) / step**2
     with numpyro.plate("pair", len(keys)):
@@ -145,11 +154,12 @@ def _strengths(pairs: int, present: float) -> jax.Array:
             strength = numpyro.sample("strength", dist.HalfNormal(1.0, validate_args=False))
             numpyro.deterministic("edge", jnp.ones(pairs))
         return strength
-    density = numpyro.sample("mean_affinity", dist.Normal(NormalDist().inv_cdf(present), 0.4))
+    centre = NormalDist().inv_cdf(present)
+    mean_affinity = numpyro.sample("mean_affinity", dist.Normal(centre, AFFINITY_SD))
     with numpyro.plate("pair", pairs):
-        affinity = numpyro.sample("affinity", dist.Normal(density))
+        affinity = numpyro.sample("affinity", dist.Normal(mean_affinity))
         numpyro.deterministic("edge", jnp.where(affinity > 0, 1.0, 0.0))
-    return jax.nn.sigmoid(SHARPNESS * affinity) * jnp.exp(0.7 * affinity) / 2
+    return jax.nn.sigmoid(SHARPNESS * affinity) * jnp.exp(WEIGHT_SPREAD * affinity) / 2
 
 
 def _observe(values: np.ndarray, prior: _PrecisionNormal) -> None:
@@ -177,7 +187,7 @@ def _observe(values: np.ndarray, prior: _PrecisionNormal) -> None:
 
 @jax.custom_jvp
 def _inverse_and_log_det(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Of small positive definite matrices, by the sweep operator.
+    """The inverses and log determinants of small positive definite matrices, by sweeping.
 
     LAPACK's threads fight those of parallel chains, and its batched calls can deadlock them.
     """
@@ -193,7 +203,8 @@ def _inverse_and_log_det(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @_inverse_and_log_det.defjvp
-def _by_products(primals: Any, tangents: Any) -> Any:
+def _inverse_and_log_det_jvp(primals: Any, tangents: Any) -> Any:
+    """Both derivatives are products with the inverse, so the sweep is not differentiated."""
     (inverse, log_det), (change,) = _inverse_and_log_det(*primals), tangents
     return (inverse, log_det), (-inverse @ change @ inverse, (inverse * change).sum((-2, -1)))
 

@@ -24,6 +24,7 @@ from numpyro.ops.provenance import eval_provenance
 from numpyro.primitives import Messenger
 
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
+# The guides whose running `__call__` shows, in its local variables, what they have drawn so far.
 _FOLLOWED = [
     guide.__call__.__code__
     for guide in (autoguide.AutoNormal, autoguide.AutoContinuous, autoguide.AutoDelta)
@@ -85,10 +86,14 @@ class Follower:
         }
 
     def _loc(self, values: Mapping[str, Any]) -> Any:
+        """The site's `loc` when the model runs with these values."""
         return _inside(self._run(lambda site: values.get(site["name"]))["fn"]).loc
 
     def _others(self) -> Mapping[str, Any]:
-        """AutoDelta's values are parameters, which SVI constrains before it calls the guide."""
+        """The guide's present values of the other sites.
+
+        AutoDelta's values are parameters, which SVI constrains before it calls the guide.
+        """
         if isinstance(self.guide, autoguide.AutoDelta) and (frame := _running(util.transform_fn)):
             params, transforms = frame.f_locals["params"], frame.f_locals["transforms"]
             keys = {site: f"{site}_{self.guide.prefix}_loc" for site in self.parents - {self.name}}
@@ -96,6 +101,7 @@ class Follower:
         return self.drawn or {}
 
     def _site(self, others: Mapping[str, Any], own: Any, constrained: bool) -> dict[str, Any]:
+        """This site's message, in a run where it has the value `own` and the rest `others`."""
         if jnp.shape(own)[:-1] != jnp.shape(self._start[self.name])[:-1]:
             raise ValueError(
                 f"the GraphNormal site {self.name!r} has a latent loc, and takes one draw of its "
@@ -202,6 +208,7 @@ def _latent_site() -> dict[str, Any] | None:
 
 
 def _inside(fn: Any) -> Any:
+    """The distribution within any `expand`, `to_event` and `mask`."""
     while isinstance(fn, _WRAPPERS):
         fn = fn.base_dist
     return fn

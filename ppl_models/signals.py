@@ -1,4 +1,8 @@
-"""Read what the graph models share: signals on nodes, and the pairs that may be edges."""
+"""Read what the graph models share: signals on nodes, and the pairs that may be edges.
+
+A pair of nodes i < j, of n in all, is written as one integer: its key, i·n + j. The common mode
+is whatever moves all the nodes of a row together, such as the season.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,10 @@ from scipy import sparse
 from .frames import as_array
 from .graph import edge_weights, is_networkx, laplacian_of, read_matrix
 
-MAX_PAIRS = 2_000_000  # that a model will hold as one latent site
+MAX_PAIRS = 2_000_000  # in one latent site, since a sampler keeps every draw of it
+LISTED = 5  # nodes that a message names
+SWEEPS = 100  # between node and row effects; a fixed number, so that the means vary smoothly
+ALL_COMMON = 1e-20  # the share of variance off the common mode at which the rest is only rounding
 
 Nodes = tuple[Hashable, ...]
 
@@ -55,8 +62,8 @@ def require_variation(rows: int, low: np.ndarray, high: np.ndarray, nodes: Nodes
 def listed(nodes: Nodes, where: np.ndarray) -> str:
     """The first few of the marked nodes, for a message."""
     marked = np.flatnonzero(where)
-    more = f" and {len(marked) - 5} more" if len(marked) > 5 else ""
-    return ", ".join(repr(nodes[index]) for index in marked[:5]) + more
+    more = f" and {len(marked) - LISTED} more" if len(marked) > LISTED else ""
+    return ", ".join(repr(nodes[index]) for index in marked[:LISTED]) + more
 
 
 def node_means(values: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
@@ -73,7 +80,7 @@ def node_means(values: np.ndarray, counts: np.ndarray | None = None) -> np.ndarr
     means = np.einsum("tn,tn->n", share, np.nan_to_num(values))
     present = seen / np.maximum(seen.sum(axis=1, keepdims=True), 1)
     levels, shift = np.einsum("tn,tn->t", present, np.nan_to_num(values - means)), 0 * means
-    for _ in range(100):
+    for _ in range(SWEEPS):
         shift = (present @ shift - levels) @ share
     return means + shift
 
@@ -88,10 +95,14 @@ def deviations_from(means: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def spread_of(deviations: np.ndarray, rows: int | None = None) -> float:
-    """The unit of the default priors: the median node's sd about the common mode, if it has one."""
+    """The unit of the default priors: the median node's sd about the mean of each row.
+
+    If the nodes all move as one, it is their plain sd. `rows` is the number of observations, where
+    `deviations` is a compressed form of them.
+    """
     contrasts = deviations - deviations.mean(axis=1, keepdims=True)
     about, total = (np.median(np.einsum("tn,tn->n", x, x)) for x in (contrasts, deviations))
-    square = about if about > 1e-20 * total else total
+    square = about if about > ALL_COMMON * total else total
     return float(np.sqrt(square / (rows or len(deviations)))) or 1.0
 
 
@@ -128,7 +139,7 @@ def pair_keys(mask: Any, nodes: Sequence[Hashable], name: str) -> np.ndarray:
 
 
 def ends_of(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The two nodes of each pair."""
+    """The two nodes of each pair, from its key."""
     source = keys // size
     return source, keys - source * size
 

@@ -23,9 +23,11 @@ from .signals import (
     spread_of,
 )
 
-ALPHA = 0.05  # the default smoothing of `smooth_signals`
+ALPHA = 0.05  # the default of `smooth_signals`: light smoothing, about 5% of the way to neighbours
 DEGREE = 5  # the mean degree that a sampler aims at when the call asks for none
-GAP_PULL = 1e-3  # of a missing reading to its row's average, against a mean weighted degree of 1
+# How hard a missing reading is tied to its row's average, where a node's edges sum to about 1. It
+# is faint, and only keeps the density proper where a node has no neighbour with a reading.
+GAP_PULL = 1e-3
 
 
 @self_contained
@@ -134,6 +136,7 @@ def steepness(nearest: np.ndarray, degree: float, barrier: bool) -> float:
 
 
 def _read(signals: Any, allowed: Any, forbidden: Any) -> tuple[np.ndarray, ...]:
+    """The readings, the node means, their difference, and the two ends of each permitted pair."""
     values, nodes = read_rows(signals)
     require_variation(len(values), *extremes(values), nodes)
     pairs = ends_of(permitted_keys(nodes, allowed, forbidden), len(nodes))
@@ -142,11 +145,13 @@ def _read(signals: Any, allowed: Any, forbidden: Any) -> tuple[np.ndarray, ...]:
 
 
 def _sorted_distances(deviations: np.ndarray) -> np.ndarray:
+    """Each node's squared distances to the others, in rising order."""
     gram = deviations.T @ deviations
     return np.sort(gram.diagonal() + gram.diagonal()[:, None] - 2 * gram)[:, 1:]
 
 
 def _distances(deviations: Any, source: np.ndarray, target: np.ndarray) -> Any:
+    """Each pair's squared distance. The row means cancel in it, and would only cost digits."""
     contrasts = deviations - deviations.mean(axis=1, keepdims=True)
     gram = contrasts.T @ contrasts
     return gram[source, source] + gram[target, target] - 2 * gram[source, target]

@@ -18,8 +18,8 @@ TREES = {
     for folder, package in [("inference", "ppl_inference"), ("ppl_models", "ppl_models")]
     for path in (ROOT / folder).rglob("*.py")
 }
-# The members of named tuples, and one field of NumPyro's that has no public name.
-OUTSIDE_NAMES = {"_replace", "_fields", "_asdict", "_mask"}
+# The members of named tuples, and two fields of NumPyro's that have no public name.
+OUTSIDE_NAMES = {"_replace", "_fields", "_asdict", "_mask", "_unpack_latent"}
 
 
 def imports(module):

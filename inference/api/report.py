@@ -44,10 +44,8 @@ def report(
     if coordinates is not None and not isinstance(subject, GraphFit):
         raise ValueError("coordinates places the nodes of a graph, and this result is not a graph")
     if isinstance(subject, Mapping):
-        name, (headline, sections) = (
-            "Model comparison",
-            comparison_sections(subject, partial(_checked, wanted=check)),
-        )
+        name = "Model comparison"
+        headline, sections = comparison_sections(subject, partial(_checked, wanted=check))
     elif isinstance(subject, GraphFit):
         places = None if coordinates is None else graph_plots.positions(subject, coordinates)
         name, sections = "Learned graph", graph_sections(subject, _checked(result, check), places)
@@ -75,6 +73,7 @@ def report(
 
 
 def _checked(result: Any, wanted: bool | None) -> Check | None:
+    """The check to report: the one given, or a new one if it is wanted or would be quick."""
     if isinstance(result, Check):
         return result
     if wanted is None and isinstance(result, Posterior) and result.has_rows:

@@ -1,4 +1,9 @@
-"""Alternate between the graph and the signals, for both smoothness models."""
+"""Alternate between the graph and the signals, for both smoothness models.
+
+The graph step finds the best weights for fixed signals (dual.py), and the signal step finds the
+best signals for fixed weights. Here the signals are transposed into `points`, of shape
+(nodes, rows), so that the squared distance between two points is the cost of joining two nodes.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +20,12 @@ from .candidates import Candidates
 from .dual import DIRECT, conjugate_gradients, direct_solve, graph_step, node_sums
 from .summary import Centred
 
-ROUNDS, PREVIEW_ROUNDS = 2000, 4
+ROUNDS = 2000  # after which the fit is reported as not converged
+PREVIEW_ROUNDS = 4  # enough to tell the number of edges, which settles long before their weights
 TOLERANCE = 1e-6  # on the error of a weight, against the largest weight
+STANDSTILL = 1e-10  # a relative move that is rounding, from which no rate can be estimated
+SIGNAL_TOLERANCE = 1e-18  # on a row's squared residual: nine digits, beyond what the weights need
+GROWTH = 8  # times its present candidates, that a node may add in one scan
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # source < target, and weight
 
@@ -31,7 +40,7 @@ class Penalty:
 
     @property
     def gain(self) -> float:
-        """The weights over those that `graph_step` returns."""
+        """The factor that turns the weights of `graph_step` into the model's."""
         return np.sqrt(self.alpha / (2 * self.beta)) if self.barrier else 1.0
 
     @property
@@ -40,6 +49,7 @@ class Penalty:
         return 1 / (self.beta * self.gain) if self.barrier else self.alpha / (4 * self.beta)
 
     def objective(self, roughness: float, weights: np.ndarray, degrees: np.ndarray) -> float:
+        """The published objective. `roughness` is tr(YLYᵀ) + Σ pull · (Y − X)²."""
         if self.barrier:
             return (
                 2 * roughness + self.beta * weights @ weights - self.alpha * np.log(degrees).sum()
@@ -47,7 +57,10 @@ class Penalty:
         return self.alpha * roughness + self.beta * (degrees @ degrees + 2 * weights @ weights)
 
     def pull(self, missing: np.ndarray) -> np.ndarray:
-        """How hard each entry is tied to its reading, in units of edge weight."""
+        """How hard each entry is tied to its reading, in units of edge weight.
+
+        Zero marks an entry that does not move at all, as `log_degree` leaves its readings alone.
+        """
         return np.where(missing, GAP_PULL, 0.0 if self.barrier else 1 / self.alpha)
 
 
@@ -67,7 +80,13 @@ class Learned:
 
 
 class Alternation:
-    """Signals and candidate pairs, which can be solved under one penalty after another."""
+    """Signals and candidate pairs, which can be solved under one penalty after another.
+
+    Attributes:
+        neighbours: how many nearest neighbours of each node are candidates from the start.
+        missing: where `points` has gaps. Without any it is one column, which broadcasts.
+        distances: the squared distance of each candidate pair, in the raw signals.
+    """
 
     def __init__(self, data: Centred, pairs: Candidates, neighbours: int) -> None:
         self.pairs, self.neighbours = pairs, neighbours
@@ -98,7 +117,7 @@ class Alternation:
         while not preview and self._widen(points, self.distances, penalty, dual):
             weights, dual, solved = self._graph_step(self.distances, penalty, dual)
         history, pull, settled, moved = [], penalty.pull(self.missing), False, 0.0
-        fixed = penalty.barrier and not self.missing.any()
+        fixed = penalty.barrier and not self.missing.any()  # then the signals cannot move
         for _ in range(PREVIEW_ROUNDS if preview else ROUNDS):
             active = (weights > 0).nonzero()[0]
             edges = pairs.source[active], pairs.target[active], weights[active]
@@ -115,7 +134,7 @@ class Alternation:
             weights, dual, solved = self._graph_step(distances, penalty, dual)
             moved = np.abs(weights - previous).max() / weights.max()
             # Moves shrink geometrically, so the last two say how far there is to go.
-            if moved**2 <= TOLERANCE * (moved_before - moved) or moved < 1e-10:
+            if moved**2 <= TOLERANCE * (moved_before - moved) or moved < STANDSTILL:
                 settled = preview or not self._widen(points, distances, penalty, dual)
                 if not settled:
                     weights, dual, solved = self._graph_step(pairs.distances(points), penalty, dual)
@@ -133,18 +152,21 @@ class Alternation:
     def _widen(
         self, points: np.ndarray, distances: np.ndarray, penalty: Penalty, dual: np.ndarray
     ) -> bool:
-        """Add the pairs to which the dual gives a weight; with none, the step was optimal."""
+        """Add the pairs that would get a weight under this dual, and say whether there were any.
+
+        If there were none, the graph step was optimal over all pairs.
+        """
         if self.pairs.exhaustive:
             return False
         reach = dual / penalty.slope + (0 if penalty.barrier else distances.min() / 2)
-        count = max(self.neighbours, 8 * len(distances) // self.pairs.size)
+        count = max(self.neighbours, GROWTH * len(distances) // self.pairs.size)
         widened = self.pairs.add_within(points, reach, count)
         if widened:
             self.distances = self._raw_distances()
         return widened
 
     def _raw_distances(self) -> np.ndarray:
-        """Where to start: a pair's distance in the rows that it shares, scaled up to all rows."""
+        """Each pair's squared distance over the rows where both are read, scaled to all rows."""
         guessed = self.pairs.distances(self.points)
         if not self.missing.any():
             return guessed
@@ -162,13 +184,14 @@ def signal_step(edges: Edges, readings: np.ndarray, pull: np.ndarray, start: np.
     laplacian = laplacian_of(size, *edges)
     inverse_diagonal = (pull > 0) / (pull + laplacian.diagonal()[:, None] + (pull == 0))
     residual = pull * (readings - start) - laplacian @ start
-    goal = 1e-18 * np.einsum("nt,nt->t", readings, readings * (pull + (pull == 0))) + 1e-300
+    squares = np.einsum("nt,nt->t", readings, readings * (pull + (pull == 0)))
+    goal = SIGNAL_TOLERANCE * squares + np.finfo(float).tiny
     step = conjugate_gradients(lambda x: laplacian @ x + pull * x, residual, inverse_diagonal, goal)
     return start + step
 
 
 def smoothed(values: np.ndarray, means: np.ndarray, edges: Edges, penalty: Penalty) -> np.ndarray:
-    """The signal step on rows of readings, with NaN in their gaps."""
+    """The likeliest signals on a graph, for (rows, nodes) readings with NaN in their gaps."""
 
     def step(rows: np.ndarray, missing: np.ndarray) -> np.ndarray:
         levels = rows.mean(axis=1)

@@ -11,13 +11,21 @@ from scipy.linalg import blas
 
 from ppl_models.signals import Nodes, ends_of, pair_keys, permitted_keys
 
-ALL_PAIRS = 400  # nodes, up to which every pair is a candidate
-BLOCK = 2**22  # entries of the distance matrix that exist at a time
-MAX_CANDIDATES = 10_000_000
+ALL_PAIRS = 400  # nodes, up to which every pair is a candidate, as there are too few to scan for
+BLOCK = 2**22  # entries (32 MB) of the distance matrix that exist at a time
+CACHED = 2**16  # entries of differences that are formed at a time, to stay in the processor's cache
+GRAM_SPEEDUP = 60  # entries of a Gram matrix that cost about as much as one pair taken alone
+MAX_GRAM = 8 * BLOCK  # entries (256 MB), beyond which the pairs are taken alone regardless
+MAX_CANDIDATES = 10_000_000  # pairs, since a graph step holds many arrays of that length
 
 
 class Candidates:
-    """A growing set of pairs. Points have one row for each node."""
+    """A growing set of pairs that may be edges. Every `points` has one row for each node.
+
+    Attributes:
+        source, target: the two nodes of each pair, with source < target.
+        exhaustive: whether the set holds every permitted pair, so that it never grows.
+    """
 
     def __init__(self, nodes: Nodes, allowed: Any, forbidden: Any) -> None:
         self.size = size = len(nodes)
@@ -33,7 +41,7 @@ class Candidates:
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """The squared distance of each pair."""
-        if self.size**2 < min(60 * len(self._keys), 8 * BLOCK):
+        if self.size**2 < min(GRAM_SPEEDUP * len(self._keys), MAX_GRAM):
             # From SciPy's BLAS, like the solves around it: two thread pools slow each other.
             gram = blas.dsyrk(1.0, points, lower=True).T
             norms = gram.diagonal().copy()
@@ -43,13 +51,13 @@ class Candidates:
         return np.concatenate([np.einsum("et,et->e", x, x) for x in self._differences(points)])
 
     def shared_distances(self, points: np.ndarray) -> np.ndarray:
-        """Each pair's squared distance without the entries that are NaN, and their number."""
+        """Each pair's squared distance over the entries that are not NaN, and how many are NaN."""
         return np.hstack(
             [(np.nansum(x * x, axis=1), np.isnan(x).sum(axis=1)) for x in self._differences(points)]
         )
 
     def _differences(self, points: np.ndarray) -> Iterator[np.ndarray]:
-        step = max(1, 2**16 // points.shape[1])
+        step = max(1, CACHED // points.shape[1])
         for start in range(0, len(self._keys), step):
             part = slice(start, start + step)
             yield points[self.source[part]] - points[self.target[part]]
@@ -63,7 +71,7 @@ class Candidates:
     def add_within(self, points: np.ndarray, reach: np.ndarray, count: int) -> bool:
         """Add pairs whose squared distance is below reach_i + reach_j; say if any was missing.
 
-        A poor dual can name nearly every pair, so a node adds `count` pairs at most.
+        Far from the optimum nearly every pair qualifies, so a node adds its best `count` at most.
         """
         while True:
             known = len(self._keys)
@@ -73,7 +81,10 @@ class Candidates:
             count *= 4
 
     def _scan(self, points: np.ndarray, reach: np.ndarray, least: float, count: int) -> bool:
-        """Add the pairs that score over `least`, and say whether `count` left room for all."""
+        """Add the pairs whose score, reach_i + reach_j − distance, is over `least`.
+
+        A node adds its best `count` at most. Returns whether no node had more than that.
+        """
         size, complete = self.size, True
         credit = reach - np.einsum("nt,nt->n", points, points)
         right = np.column_stack([2 * points, credit])
@@ -93,6 +104,7 @@ class Candidates:
             rows, columns = np.divmod(np.flatnonzero(hits), size - first)
             rows, columns = rows + start, columns + first
             found.append(np.minimum(rows, columns) * size + np.maximum(rows, columns))
+            # A pair can be listed three times: as known, and from each of its ends.
             self._require_room(sum(map(len, found)) // 3)
         keys = np.sort(np.concatenate(found))
         self._keys = keys[np.diff(keys, prepend=-1) > 0]

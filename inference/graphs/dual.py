@@ -14,7 +14,10 @@ from scipy.linalg import lapack
 
 DIRECT = 250  # nodes, up to which a dense solve beats conjugate gradients
 STEEP = 2000  # a cost beyond which the barrier's weights go as 1 / cost, to six digits
-STEPS = 300
+STEPS = 300  # of Newton's method, after which the step is reported as not converged
+TOLERANCE = 1e-11  # on the relative error of each degree, which is a little above rounding
+ARMIJO = 1e-4  # the share of its promised decrease that a step must deliver: the customary value
+HALVINGS = 80  # of a step, which take it below rounding
 
 
 def graph_step(
@@ -49,13 +52,13 @@ def graph_step(
         ends = source[active], target[active]
         degrees = node_sums(size, *ends, slack[active])
         gradient = degrees - wanted
-        if (np.abs(gradient) < 1e-11 * (wanted if barrier else 1 + degrees)).all():
+        if (np.abs(gradient) < TOLERANCE * (wanted if barrier else 1 + degrees)).all():
             return np.maximum(slack, 0), dual, True
         step = _newton_step(*ends, wanted**2 if barrier else np.full(size, 2.0), barrier, -gradient)
         # The slack is updated and not recomputed, which keeps a tiny weight beside a huge cost.
-        change, promised = step[source] + step[target], 1e-4 * gradient @ step
-        rounding = 1e-14 * (abs(value) + size)
-        for _ in range(80):
+        change, promised = step[source] + step[target], ARMIJO * gradient @ step
+        rounding = 1e-14 * (abs(value) + size)  # in the objective, a sum over the nodes
+        for _ in range(HALVINGS):
             moved = dual + step, slack + change
             if (trial := evaluate(*moved))[0] <= value + promised + rounding:
                 (dual, slack), (value, active, wanted) = moved, trial
@@ -77,7 +80,10 @@ def direct_solve(
     right: np.ndarray,
     elsewhere: float = 0.0,
 ) -> np.ndarray:
-    """Solve a small positive definite system whose upper triangle has entries at the pairs."""
+    """Solve a small positive definite system for `right`.
+
+    The matrix has `diagonal`, `entries` at the pairs, and the value `elsewhere` everywhere else.
+    """
     matrix = np.full((len(diagonal), len(diagonal)), elsewhere)
     matrix[source, target], matrix.flat[:: len(matrix) + 1] = entries, diagonal
     _, solution, failed = lapack.dposv(matrix.T, right, lower=True, overwrite_a=True)
@@ -142,6 +148,7 @@ def _newton_step(
 ) -> np.ndarray:
     """The Hessian is the active edges' signless Laplacian plus that of h."""
     size = len(right)
+    # The Hessian can be singular, so its diagonal is raised. That bends a step, not the optimum.
     diagonal = (node_sums(size, source, target, None) + curvature) * (1 + 1e-13)
     coupling = 0.0 if barrier else 2 / size * (1 if len(source) else 0.5)
     if size <= DIRECT:
@@ -151,4 +158,5 @@ def _newton_step(
         across = np.bincount(source, x[target], size) + np.bincount(target, x[source], size)
         return diagonal * x + across - coupling * x.sum()
 
+    # Six digits are enough for a step, since the next one corrects it.
     return conjugate_gradients(apply, right, 1 / diagonal, 1e-12 * right @ (right / diagonal))

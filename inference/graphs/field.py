@@ -8,15 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+BATCH = 2**22  # entries (32 MB) in the arrays for one batch of rows with gaps
+
 
 def gap_blocks(
     precision: np.ndarray, missing: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Rows (r, 1) that have equally many gaps, their columns (r, k), and the gaps' covariances."""
+    """The rows with gaps, in batches of r rows that each have k gaps.
+
+    A batch is the rows' numbers (r, 1), the columns of their gaps (r, k), and the covariance of
+    each row's gaps given its readings (r, k, k).
+    """
     counts = missing.sum(axis=1)
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
-        for rows in np.array_split(alike, -(-len(alike) * count * len(precision) // 2**22)):
+        for rows in np.array_split(alike, -(-len(alike) * count * len(precision) // BATCH)):
             columns = np.nonzero(missing[rows])[1].reshape(-1, count)
             block = precision[columns[:, :, None], columns[:, None, :]]
             yield rows[:, None], columns, np.linalg.inv(block)
@@ -25,19 +31,20 @@ def gap_blocks(
 def fill(
     deviations: np.ndarray, missing: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The rows with each gap at its conditional mean, and what is left uncertain.
+    """The rows with each gap at its conditional mean, and two sums over the rows.
 
-    That is the sum over rows of the gaps' covariances, and of their log determinants.
+    The sums are of the gaps' conditional covariances, as one (nodes, nodes) matrix, and of the log
+    determinants of those covariances.
     """
     filled, size = np.where(missing, 0, deviations), len(precision)
-    spread, log_det = np.zeros(size * size), 0.0
+    total, log_det = np.zeros(size * size), 0.0
     for rows, columns, covariance in gap_blocks(precision, missing):
         pull = np.take_along_axis(filled[rows[:, 0]] @ precision, columns, axis=1)
         filled[rows, columns] = -np.einsum("rij,rj->ri", covariance, pull)
         places = columns[:, :, None] * size + columns[:, None, :]
-        np.add.at(spread, places.ravel(), covariance.ravel())
+        np.add.at(total, places.ravel(), covariance.ravel())
         log_det += np.linalg.slogdet(covariance)[1].sum()
-    return filled, spread.reshape(size, size), log_det
+    return filled, total.reshape(size, size), log_det
 
 
 @dataclass(frozen=True)

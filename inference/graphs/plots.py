@@ -1,4 +1,4 @@
-"""Plots of a learned graph. A docstring says how to read one."""
+"""Plots of a learned graph. Each plot's docstring is its caption in the report."""
 
 from __future__ import annotations
 
@@ -27,7 +27,11 @@ from ..diagnostics.figures import (
 )
 from .fit import LearnedGraph
 
-NAMED_NODES = 25
+NAMED_NODES = 25  # nodes, up to which their names fit on a plot
+MAX_SPRING_LAYOUT = 500  # nodes, from which a spring layout takes too long
+MAX_VECTOR_MARKS = 2000  # lines or points, beyond which they are drawn as an image, to save space
+MAX_CELLS = 200  # on a side of the weight matrix; smaller cells could not be seen
+LISTED_EDGES, SHOWN_ROWS = 14, 120  # as many as one plot shows legibly
 MAX_SPECTRUM = 3000  # nodes, for a dense eigendecomposition
 FIRST_ROWS = 500  # of the signals, which may be too many to read
 
@@ -41,28 +45,27 @@ def _first_rows(signals: Any) -> np.ndarray:
     return np.asarray(signals[:FIRST_ROWS], dtype=float)
 
 
+def _layout(fit: LearnedGraph) -> np.ndarray:
+    """Place the nodes by their signals' first two principal components, and relax the edges."""
+    signals = _first_rows(fit.signals)
+    signals = signals - signals.mean(0)
+    signals -= signals.mean(1, keepdims=True)
+    axes = np.linalg.eigh(signals @ signals.T)[1][:, [-1, -min(2, len(signals))]]
+    places = signals.T @ axes
+    if len(places) >= MAX_SPRING_LAYOUT:
+        return places
+    scatter = np.random.default_rng(0).normal(0, 0.01, places.shape)  # parts nodes that coincide
+    start = dict(enumerate(places / (np.abs(places).max() or 1) + scatter))
+    graph = networkx.from_scipy_sparse_array(_weights(fit) / (_weights(fit).max() or 1))
+    relaxed = networkx.spring_layout(graph, pos=start, method="energy", seed=0)
+    return np.array(list(relaxed.values()))
+
+
 def positions(fit: LearnedGraph, coordinates: Any) -> np.ndarray:
     """The (x, y) of each node: the user's, or else a layout."""
     n = len(fit.nodes)
     if coordinates is None:
-        signals = _first_rows(fit.signals)
-        signals = signals - signals.mean(0)
-        signals -= signals.mean(1, keepdims=True)
-        axes = np.linalg.eigh(signals @ signals.T)[1][:, [-1, -min(2, len(signals))]]
-        places = signals.T @ axes  # nodes with like signals start near each other
-        if n >= 500:
-            return places
-        places = places / (np.abs(places).max() or 1) + np.random.default_rng(0).normal(
-            0, 0.01, (n, 2)
-        )
-        graph = networkx.from_scipy_sparse_array(_weights(fit) / (_weights(fit).max() or 1))
-        return np.array(
-            list(
-                networkx.spring_layout(
-                    graph, pos=dict(enumerate(places)), method="energy", seed=0
-                ).values()
-            )
-        )
+        return _layout(fit)
     if isinstance(coordinates, pd.DataFrame):
         coordinates = dict(zip(coordinates.index, coordinates.to_numpy(), strict=True))
     if isinstance(coordinates, Mapping):
@@ -92,13 +95,19 @@ def network(fit: LearnedGraph, coordinates: Any = None) -> Figure:
         linewidths=(0.3 + 2.2 * share) * min(1, (150 / n) ** 0.3),
         color=BLUE,
         alpha=0.6,
-        rasterized=upper.nnz > 2000,
+        rasterized=upper.nnz > MAX_VECTOR_MARKS,
     )
     ax.add_collection(lines)
     ax.plot([], [], color=BLUE, label=f"{upper.nnz:,} edges, by weight")
     size = float(np.clip(36 / np.sqrt(n), 0.6, 6))
     ax.plot(
-        *places.T, "o", color="#1d2733", ms=size, mew=0, rasterized=n > 2000, label=f"{n:,} nodes"
+        *places.T,
+        "o",
+        color="#1d2733",
+        ms=size,
+        mew=0,
+        rasterized=n > MAX_VECTOR_MARKS,
+        label=f"{n:,} nodes",
     )
     for node, place in zip(fit.nodes, places, strict=True) if n <= NAMED_NODES else ():
         ax.annotate(
@@ -115,7 +124,7 @@ def weights(fit: LearnedGraph) -> Figure:
     the diagonal are clusters, and white is no edge."""
     n, upper = len(fit.nodes), _weights(fit)
     order = csgraph.reverse_cuthill_mckee(sparse.csr_matrix(upper + upper.T), symmetric_mode=True)
-    cells = min(n, 200)
+    cells = min(n, MAX_CELLS)
     cell = np.argsort(order) * cells // n
     image = np.zeros((cells, cells))
     np.maximum.at(image, (cell[upper.row], cell[upper.col]), upper.data)
@@ -153,12 +162,12 @@ def edges(fit: LearnedGraph) -> Figure:
             color=BLUE,
             alpha=0.5,
             label=label,
-            rasterized=len(table) > 2000,
+            rasterized=len(table) > MAX_VECTOR_MARKS,
         )
         ax.axhline(0.5, color=GREY, linestyle="--", linewidth=1, label="as often absent as present")
         ax.set(xlabel="weight", ylabel="stability", ylim=(-0.03, 1.03))
         return finish(fig, ax)
-    table = table[:14]
+    table = table[:LISTED_EDGES]
     fig, ax = canvas(1.1 + 0.2 * max(len(table), 1))
     ax.barh(range(len(table)), table["weight"], color=BLUE, height=0.6, label="weight")
     pairs = zip(table["source"], table["target"], strict=True)
@@ -204,7 +213,7 @@ def spectrum(fit: LearnedGraph) -> Figure:
 def denoising(fit: LearnedGraph) -> Figure:
     """The first readings of the node that denoising changes most, and of a typical one. The line
     should follow the points without their jitter, and it fills their gaps."""
-    denoised, raw = _first_rows(fit.signals)[:120], _first_rows(fit.readings)[:120]
+    denoised, raw = _first_rows(fit.signals)[:SHOWN_ROWS], _first_rows(fit.readings)[:SHOWN_ROWS]
     order = np.argsort(np.nansum((raw - denoised) ** 2, axis=0))
     fig, axes = canvas(3.6, 2, sharex=True)
     for ax, node in zip(axes, order[[-1, len(order) // 2]], strict=True):

@@ -20,20 +20,18 @@ from .denoise import denoised, field_of
 from .fit import LearnedGraph
 from .stability import edge_stability
 
-SMALL_GRAPH = 30  # nodes, up to which it computes the edges' stability unasked
-SMALL_DATA = 200_000  # readings, likewise
-HIDDEN_READINGS = 400
-MAX_TESTED_NODES = 500
+# The report computes the edges' stability unasked up to these sizes, where that takes seconds,
+SMALL_GRAPH, SMALL_DATA = 30, 200_000  # nodes and readings
+SPLITS = 10
+FEWEST_ROWS_TO_SPLIT = 16  # and only if each half has some rows to learn from.
+HIDDEN_READINGS, HIDDEN_NODES = 400, 40  # enough to tell the coverage of intervals to a few percent
+MAX_TESTED_NODES = 500  # for hidden readings, since denoising is cubic in the nodes
 
 
 def graph_sections(fit: LearnedGraph, check: Check | None, places: Any) -> list[Section]:
-    rows, nodes = fit.readings.shape
-    if fit.stability is None and nodes <= SMALL_GRAPH and 16 <= rows <= SMALL_DATA / nodes:
-        fit = (
-            replace(fit, stability=edge_stability(fit, 10, None, 0))
-            if isinstance(fit.readings, np.ndarray)
-            else fit
-        )
+    """The sections of a graph's report. `places` holds the nodes' coordinates, or is None."""
+    if fit.stability is None and _is_quick_to_split(fit):
+        fit = replace(fit, stability=edge_stability(fit, SPLITS, block=None, seed=0))
     plots, edges, rounds = graph_plots, fit.edges, len(fit.objective)
     solver = Finding("ok", "Solver", f"Converged at round {rounds}.")
     if not fit.converged:
@@ -75,12 +73,18 @@ def graph_sections(fit: LearnedGraph, check: Check | None, places: Any) -> list[
     return sections
 
 
+def _is_quick_to_split(fit: LearnedGraph) -> bool:
+    rows, nodes = fit.readings.shape
+    in_memory = isinstance(fit.readings, np.ndarray)
+    return in_memory and nodes <= SMALL_GRAPH and FEWEST_ROWS_TO_SPLIT <= rows <= SMALL_DATA / nodes
+
+
 def graph_findings(fit: LearnedGraph) -> Iterator[Finding]:
     """How well the graph predicts hidden readings, and how many of its edges are stable."""
     n, rng = len(fit.nodes), np.random.default_rng(0)
     rows = np.array(fit.readings[:HIDDEN_READINGS], dtype=float)
-    # One reading is hidden in each row, at a few nodes: each pattern of gaps costs a solve.
-    at = np.arange(len(rows)), rng.choice(rng.permutation(n)[:40], len(rows))
+    # One reading is hidden in each row.
+    at = np.arange(len(rows)), rng.choice(rng.permutation(n)[:HIDDEN_NODES], len(rows))
     truth, known = rows[at], ~np.isnan(rows[at])
     if n > MAX_TESTED_NODES or known.sum() < FEWEST_ROWS:
         text = f"Not tested: that takes {FEWEST_ROWS} rows, and {MAX_TESTED_NODES} nodes at most."
@@ -97,6 +101,7 @@ def graph_findings(fit: LearnedGraph) -> Iterator[Finding]:
 
 
 def graph_card(fit: LearnedGraph) -> str:
+    """The HTML that a notebook shows for a graph."""
     edges = fit.edges
     heading = f"Learned graph: {len(fit.nodes):,} nodes, {len(edges):,} edges"
     state = "Converged" if fit.converged else "Not converged"

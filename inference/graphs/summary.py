@@ -15,16 +15,20 @@ from ..linalg.dense import triangularize
 
 @dataclass(frozen=True)
 class Centred:
-    """Rows with the same cross-products as the centred signals. The rows with gaps come last."""
+    """A few rows that have the same cross-products as the signals less their node means.
+
+    The complete rows are compressed. The rows with gaps come last, each as it was.
+    """
 
     count: int  # of the original rows
-    means: np.ndarray
+    means: np.ndarray  # of the nodes
     rows: np.ndarray  # with a first guess in each gap
-    missing: np.ndarray  # of the same shape
-    constant: np.ndarray  # what the same reduction makes of a column of ones
+    missing: np.ndarray  # where `rows` has gaps
+    constant: np.ndarray  # a column of ones, compressed alike: `constant @ rows` sums the rows
 
     @cached_property
     def spread(self) -> float:
+        """The typical node's sd, which is the unit of the default priors."""
         return spread_of(self.rows, self.count)
 
 
@@ -33,11 +37,11 @@ class Summary:
     """The complete rows as a mean and a factor of their scatter, and the other rows whole."""
 
     nodes: Nodes
-    complete: int
-    mean: np.ndarray
-    scatter: np.ndarray
-    gappy: np.ndarray
-    low: np.ndarray
+    complete: int  # the number of rows without gaps
+    mean: np.ndarray  # of those rows
+    scatter: np.ndarray  # R, where RᵀR is their sum of cross-products about that mean
+    gappy: np.ndarray  # the rows with gaps
+    low: np.ndarray  # each node's least reading, and its greatest
     high: np.ndarray
 
     @property
@@ -55,6 +59,7 @@ class Summary:
 
 
 def summarize(values: np.ndarray, nodes: Nodes) -> Summary:
+    """The summary of (rows, nodes) readings with NaN in their gaps."""
     gaps = np.isnan(values).any(axis=1)
     complete = values[~gaps] if gaps.any() else values
     mean = complete.sum(axis=0) / max(len(complete), 1)
@@ -80,4 +85,5 @@ def merge(parts: Sequence[Summary]) -> Summary:
 
 
 def _compact(rows: np.ndarray) -> np.ndarray:
+    """Rows with the same cross-products: a triangular factor, if that at least halves them."""
     return triangularize(rows) if len(rows) > 2 * rows.shape[1] else rows

@@ -17,9 +17,10 @@ from numpyro.distributions.constraints import Constraint
 from ppl_models.signals import Nodes
 
 from ..alternation import Learned
+from ..calibration import calibrate
 from ..field import Field
 from ..fit import LearnedGraph
-from ..selection import FactorFit, calibrate
+from ..selection import FactorFit
 from ..summary import Centred
 
 Settings = Mapping[str, Any]  # a model's keywords, with the defaults filled in
