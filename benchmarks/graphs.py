@@ -8,11 +8,22 @@ import sys
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from measure import SHARED, fresh, peak_mb, process_peak_mb, row, run_sections, seconds, table, warm
+from numpyro.infer import MCMC, NUTS
+from scipy import sparse
+from scipy.spatial.distance import pdist, squareform
+
+from ppl_inference import fit, learn_graph
+from ppl_models import GraphNormal, graph_factor_analysis, log_degree, smooth_signals
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
 from graph_problems import (
     TUNED,
     cvxpy_alternation,
@@ -24,13 +35,6 @@ from graph_problems import (
     synthetic,
     with_gaps,
 )
-from measure import SHARED, fresh, peak_mb, process_peak_mb, row, run_sections, seconds, table, warm
-from numpyro.infer import MCMC, NUTS
-from scipy import sparse
-from scipy.spatial.distance import pdist, squareform
-
-from ppl_inference import fit, learn_graph
-from ppl_models import GraphNormal, graph_factor_analysis, log_degree, smooth_signals
 
 MODELS = graph_factor_analysis, smooth_signals, log_degree
 SEEDS = range(1000, 1050)  # the defaults were chosen on other graphs

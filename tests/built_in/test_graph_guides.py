@@ -7,6 +7,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpyro import handlers, infer, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide, reparam, util
@@ -75,6 +76,25 @@ def test_a_point_guide_finds_the_mode():
     guide = autoguide.AutoDelta(model)
     found = guide.sample_posterior(KEY, trained(guide), sample_shape=(1,))
     np.testing.assert_allclose(joined(found)[0], dense_posterior()[0], atol=1e-3)
+
+
+def test_the_renyi_bound_and_its_gradient_are_those_of_a_plain_multivariate_normal():
+    basis = np.asarray(jax.jit(lambda: dist.biject_to(GraphNormal(GRAPH).support)(np.eye(3)))())
+
+    def plain(y):
+        mu = sample("mu", dist.Normal(0, 10))
+        z = sample("f", dist.MultivariateNormal(np.zeros(3), 0.49 * basis @ SPREAD @ basis.T))
+        sample("y", dist.Normal(mu * SHAPE + z @ basis, 0.5).to_event(1), obs=y)
+
+    def loss_and_gradient(model):
+        guide = autoguide.AutoDiagonalNormal(model)
+        handlers.seed(guide, 0)(Y)
+        params = {"auto_loc": jnp.array([1.0, -0.5, 0.3, 2.0]), "auto_scale": jnp.full(4, 0.3)}
+        loss = jax.value_and_grad(infer.RenyiELBO(0.5, 8).loss, argnums=1)
+        return ravel_pytree(loss(KEY, params, model, guide, Y))[0]
+
+    ours, expected = jax.jit(lambda: (loss_and_gradient(model), loss_and_gradient(plain)))()
+    np.testing.assert_allclose(ours, expected, rtol=1e-3)
 
 
 def in_a_list(model):

@@ -1,3 +1,5 @@
+"""Signals in Dask give the graph that they give in memory."""
+
 import dask.array as da
 import dask.dataframe as dd
 import graph_problems as problems
@@ -7,7 +9,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from ppl_inference import cross_check, learn_graph
-from ppl_models import graph_factor_analysis, log_degree, smooth_signals
+from ppl_inference.graphs.learners import LEARNERS
+from ppl_models import graph_factor_analysis, smooth_signals
 
 
 def assert_same(lazy, eager):
@@ -16,7 +19,7 @@ def assert_same(lazy, eager):
     np.testing.assert_allclose(lazy.signals.compute(), eager.signals, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("model", [graph_factor_analysis, smooth_signals, log_degree])
+@pytest.mark.parametrize("model", LEARNERS)
 @pytest.mark.parametrize("chunks", [(7, 12), (100, 5), ((0, 1, 149, 0), 12)])
 def test_any_partitioning_gives_the_same_graph(signals, model, chunks):
     signals = problems.with_gaps(signals, 0.01) + 1e6

@@ -15,6 +15,7 @@ TUNED = {
     "Erdős–Rényi": (0.0032, 0.1, 0.71),
     "Barabási–Albert": (0.0025, 0.05, 0.89),
 }
+TIGHT = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iter": 200_000}  # OSQP as an exact reference
 
 
 def synthetic(family: str, seed: int, rows: int = 100, size: int = 20) -> tuple[np.ndarray, Any]:

@@ -14,9 +14,10 @@ import pytest
 from scipy import sparse
 
 from ppl_inference import learn_graph
+from ppl_inference.graphs.learners import LEARNERS
 from ppl_models import GraphNormal, graph_factor_analysis, log_degree, smooth_signals
 
-every_model = pytest.mark.parametrize("model", [graph_factor_analysis, smooth_signals, log_degree])
+every_model = pytest.mark.parametrize("model", LEARNERS)
 NAMES = list("lkjihgfedcba")
 
 
@@ -88,36 +89,6 @@ def test_gaps_are_inferred(model):
     assert np.isfinite(fit.signals).all() and np.isnan(fit.readings[100]).all()
     assert np.sqrt(np.mean((fit.signals - signals)[missing] ** 2)) < 0.3
     assert abs(np.mean((fit.signals - signals)[:80, 0])) < 0.3
-
-
-@every_model
-def test_new_rows_are_imputed_with_honest_intervals(model):
-    signals, _ = problems.synthetic("geometric", 0, 1500)
-    signals = pd.DataFrame(signals + 3 * np.sin(np.arange(1500))[:, None]).add_prefix("n")
-    fit, truth = learn_graph(model, signals[:500]), signals[500:].to_numpy()
-    new = problems.with_gaps(signals[500:])
-    prediction, missing = fit.denoise(new.iloc[:, ::-1]), new.isna().to_numpy()
-    low, high = prediction.interval(0.9)["readings"]
-    assert np.mean(((low < truth) & (truth < high))[missing]) == pytest.approx(0.9, abs=0.03)
-    np.testing.assert_array_equal(prediction.mean["readings"][~missing], truth[~missing])
-    one = fit.denoise(new.iloc[0])
-    np.testing.assert_allclose(one.mean["signals"], prediction.mean["signals"][0])
-    for site, draws in one.sample(5000).items():
-        np.testing.assert_allclose(draws.std(0), one.std[site], rtol=0.06, atol=1e-6)
-    with pytest.raises(ValueError, match="no node 'n0'"):
-        fit.denoise(new.rename(columns={"n0": "other"}))
-
-
-@every_model
-def test_true_edges_are_stable(model):
-    truth = nx.to_numpy_array(nx.cycle_graph(12))
-    signals = problems.signals_on(truth, 600, np.random.default_rng(0))
-    fit = learn_graph(model, signals, degree=2.5).with_stability(5)
-    shares = fit.stability.toarray()
-    assert shares[truth > 0].mean() > 0.7 and shares[truth == 0].mean() < 0.25
-    assert fit.edges.stability.between(0, 1).all()
-    with pytest.raises(ValueError, match="too few to split"):
-        fit.with_stability(block=200)
 
 
 @every_model

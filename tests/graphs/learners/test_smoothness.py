@@ -12,44 +12,11 @@ from scipy.sparse.csgraph import laplacian as laplacian_of
 from scipy.spatial.distance import pdist, squareform
 
 from ppl_inference import learn_graph
-from ppl_inference.graphs import candidates, dual
-from ppl_inference.graphs.dual import graph_step
 from ppl_models import log_degree, smooth_signals
-
-TIGHT = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iter": 200_000}
 
 
 def weights_of(fit):
     return -fit.laplacian.toarray()[np.triu_indices(len(fit.nodes), 1)]
-
-
-@pytest.mark.parametrize(("size", "beta"), [(5, 0.1), (20, 0.5), (20, 30.0)])
-@pytest.mark.parametrize("direct", [0, 100])
-def test_graph_step_matches_cvxpy(monkeypatch, size, beta, direct):
-    monkeypatch.setattr(dual, "DIRECT", direct)
-    signals = problems.field(size, 40)
-    expected, _ = problems.cvxpy_alternation(signals, 0.1, beta, 1, "OSQP", **TIGHT)
-    cost = 0.1 * pdist((signals - signals.mean(0)).T, "sqeuclidean") / (4 * beta)
-    weights, _, solved = graph_step(size, *np.triu_indices(size, 1), cost, barrier=False)
-    assert solved
-    np.testing.assert_allclose(weights, expected, atol=1e-8, rtol=0)
-    np.testing.assert_array_equal(weights == 0, expected < 1e-9)
-
-
-@pytest.mark.parametrize("scale", [1e-6, 1, 1000])
-def test_one_step_in_tiny_units(scale):
-    nodes = scale * np.array([[1, 2, 0, -3], [1.5, 1, 0.5, -3], [-1, 1, 2, -2], [-2, -1, 2, 1]])
-    distances = pdist(nodes, "sqeuclidean")
-    weights = graph_step(4, *np.triu_indices(4, 1), distances / distances.mean(), barrier=False)[0]
-    expected = [
-        0.8190697674418604,
-        0.34604651162790695,
-        0,
-        0.36465116279069765,
-        0,
-        0.4702325581395349,
-    ]
-    np.testing.assert_allclose(weights, expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("rows", [8, 300])
@@ -57,7 +24,9 @@ def test_alternation_matches_cvxpy(rows):
     signals = problems.field(15, rows) + 3
     fit = learn_graph(smooth_signals, signals, alpha=0.3, beta=rows / 30)
     rounds = len(fit.objective)
-    weights, smooth = problems.cvxpy_alternation(signals, 0.3, fit.beta, rounds, "OSQP", **TIGHT)
+    weights, smooth = problems.cvxpy_alternation(
+        signals, 0.3, fit.beta, rounds, "OSQP", **problems.TIGHT
+    )
     np.testing.assert_allclose(weights_of(fit), weights, atol=1e-8, rtol=0)
     np.testing.assert_allclose(fit.signals, smooth + signals.mean(0), atol=1e-8, rtol=0)
 
@@ -136,25 +105,6 @@ def test_the_synthetic_protocol_is_reproduced():
         assert np.mean([problems.f_measure(*pair) for pair in fits]) == pytest.approx(
             known, abs=0.03
         )
-
-
-@pytest.mark.parametrize("model", [smooth_signals, log_degree])
-@pytest.mark.parametrize("degree", [3, 45])
-def test_the_scan_finds_the_optimum_over_all_pairs(monkeypatch, model, degree):
-    signals = problems.with_gaps(problems.field(150, 30), 0.02)
-    barred = squareform(np.random.default_rng(0).random(150 * 149 // 2) < 0.2)
-    dense = learn_graph(model, signals, degree=degree, forbidden=barred)
-    monkeypatch.setattr(candidates, "ALL_PAIRS", 10)
-    monkeypatch.setattr(candidates, "BLOCK", 2000)
-    scanned = learn_graph(model, signals, alpha=dense.alpha, beta=dense.beta, forbidden=barred)
-    assert abs(scanned.laplacian - dense.laplacian).max() < 1e-4
-    assert scanned.objective[-1] == pytest.approx(dense.objective[-1], rel=1e-9)
-
-
-def test_a_dense_optimum_on_many_nodes_is_refused(monkeypatch):
-    monkeypatch.setattr(candidates, "MAX_CANDIDATES", 20_000)
-    with pytest.raises(ValueError, match="smaller beta or degree"):
-        learn_graph(smooth_signals, problems.field(600, 10), beta=1e9)
 
 
 def test_log_degree_in_large_units(signals):

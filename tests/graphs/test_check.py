@@ -1,14 +1,18 @@
+"""`cross_check` on a learned graph."""
+
 from dataclasses import replace
 
 import graph_problems as problems
+import networkx as nx
 import numpy as np
 import pytest
 
 from ppl_inference import cross_check, learn_graph
+from ppl_inference.graphs.learners import LEARNERS
 from ppl_models import graph_factor_analysis, log_degree, smooth_signals
 
 
-@pytest.mark.parametrize("model", [graph_factor_analysis, smooth_signals, log_degree])
+@pytest.mark.parametrize("model", LEARNERS)
 def test_a_fit_agrees_and_wrong_graphs_disagree(model):
     signals = problems.field(6, 40)
     if model is not log_degree:
@@ -26,3 +30,20 @@ def test_a_large_graph_is_judged_by_its_gradient_alone():
     assert "stationary" in cross_check(fit).reason and cross_check(fit).verdict == "inconclusive"
     assert cross_check(replace(fit, signals=fit.readings)).verdict == "disagree"
     assert cross_check(replace(fit, beta=1.05 * fit.beta)).verdict == "disagree"
+
+
+@pytest.mark.parametrize("model", LEARNERS)
+def test_an_edge_that_was_forbidden_disagrees(model):
+    signals = problems.field(6, 40)
+    free = learn_graph(model, signals, degree=3)
+    heaviest = nx.Graph([tuple(free.edges[["source", "target"]].iloc[0])])
+    barred = learn_graph(model, signals, degree=3, forbidden=heaviest)
+    check = cross_check(replace(barred, laplacian=free.laplacian))
+    assert check.verdict == "disagree" and "not one that the model allows" in check.reason
+
+
+@pytest.mark.filterwarnings("ignore:signals")
+def test_a_graph_without_edges_is_inconclusive():
+    noise = np.random.default_rng(0).standard_normal((100, 8))
+    check = cross_check(learn_graph(graph_factor_analysis, noise))
+    assert check.verdict == "inconclusive" and "no edges" in check.reason

@@ -1,0 +1,33 @@
+"""The posterior over graphs that `fit` samples."""
+
+import pickle
+
+import graph_problems as problems
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from ppl_inference import fit
+from ppl_models import graph_factor_analysis
+
+
+def test_the_posterior_gives_each_pair_an_interval_and_a_probability():
+    truth, names = nx.to_numpy_array(nx.path_graph(6)), list("fedcba")
+    signals = problems.signals_on(truth, 200, np.random.default_rng(0), noise=0.3)
+    post = fit(
+        graph_factor_analysis,
+        pd.DataFrame(signals, columns=names),
+        noise_scale=0.3,
+        forbidden=nx.Graph([("a", "f")]),
+        draws=200,
+        chains=2,
+    )
+    edges = pickle.loads(pickle.dumps(post)).edges
+    assert len(edges) == 14 and post.mean["edge"].max() == pytest.approx(edges.probability[0])
+    present, absent = edges[:5], edges[5:]
+    assert sorted(present.source + present.target) == ["ba", "cb", "dc", "ed", "fe"]
+    assert present.probability.min() > 0.9 and absent.probability.max() < 0.5
+    assert ((present.low < 1) & (present.high > 1)).sum() >= 4
+    with pytest.raises(ValueError, match="with_stability"):
+        fit(graph_factor_analysis, np.zeros((5, 61)))
