@@ -17,7 +17,7 @@ from .call import Call
 from .containers import Key, Within, is_coordinate, label, parents, path
 from .dimensions import axes_that_follow
 from .independence import RowTest
-from .indices import looks_up, require_valid_indices
+from .indices import require_valid_indices
 from .probes import (
     disturbed,
     generic_values,
@@ -164,7 +164,7 @@ class Batches:
         self._require_same_sites(call, predicting=predicting)
         if self._several and not predicting:
             self._require_same_pseudo_observations(call)
-        require_valid_indices(call, predicting=predicting, fitted=self.short, always=self._looks_up)
+        require_valid_indices(call, predicting=predicting, fitted=self.short, always=True)
         for test in self._tests(call, predicting, at):
             test.require_independent(several_sites=self._several)
 
@@ -216,11 +216,6 @@ class Batches:
             if (grown := axes_that_follow(self.short, rows)) is not None:
                 found &= {site for site, _ in grown}
         return sorted(found)
-
-    @cached_property
-    def _looks_up(self) -> bool:
-        """If so, any new value may lead to an index out of range, as a bin's number may."""
-        return looks_up(self.short)
 
     @cached_property
     def _several(self) -> bool:

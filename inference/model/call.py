@@ -21,6 +21,7 @@ from scipy import sparse
 from ppl_models import empirical
 
 from ..errors import NotConjugateError
+from ..tracing.lookups import RangeTest
 from ..tracing.program import evaluate, user_line
 from .arguments import Argument, assembled
 from .containers import Key, label
@@ -113,6 +114,11 @@ class Call:
     def empirical_rules(self) -> dict[str, empirical.Rule]:
         """By name, the priors that the model takes from all its rows."""
         return self._outline.rules
+
+    @property
+    def index_test(self) -> RangeTest | None:
+        """The test that no index of the model is out of range or negative, if it has any."""
+        return self._outline.index_test
 
     @cached_property
     def empirical_priors(self) -> dict[str, Any]:

@@ -11,29 +11,37 @@ import numpy as np
 from .primitives import Role, check_bounds
 from .program import Op, Program, apply_numpy, unroll
 
-MARK = -(2**30)  # stands for a −1 on its way to a lookup; it fits JAX's 32-bit indices
+# JAX turns a negative index into the position p = index + size before it looks it up. `Run` passes
+# MARK − p on instead, so that the lookup can tell. That still fits JAX's 32-bit indices.
+MARK = -(2**30)
 
 
 class Fault(NamedTuple):
-    """A lookup with indices that are out of range, or else are −1."""
+    """A lookup with indices that are out of range, or else that count from the end."""
 
     op: Op
-    wraps: bool  # whether they are −1
-    first: int
+    wraps: bool  # whether they count from the end
+    first: int  # the first such index
     size: int  # of the axis
-    entries: int
-
-    @property
-    def line(self) -> str:
-        """Such as " (model.py:12)"."""
-        return "".join(self.op.describe().partition(" (")[1:])
+    entries: int  # how many there are
 
 
-def range_test(program: Program) -> Callable[..., bool] | None:
-    """A quick test, of the program's inputs, that no index is out of range or −1.
+class RangeTest(NamedTuple):
+    """A test, of a program's inputs, that no index is out of range or negative."""
 
-    It may also fail on other negative indices. If the program has inputs, it covers only the
-    indices that they can change. None if there is nothing to test.
+    passes: Callable[..., bool]
+    quick: bool  # if not, it runs the program's loops one step at a time
+
+
+def line_of(op: Op) -> str:
+    """The model's line that an operation comes from, such as " (model.py:12)"."""
+    return "".join(op.describe().partition(" (")[1:])
+
+
+def range_test(program: Program) -> RangeTest | None:
+    """The test of a program's indices, or None if there is nothing to test.
+
+    If the program has inputs, the test covers only the indices that they can change.
     """
     own, sources = set(map(id, program.ops)), _sources(program)
     written, sizes = [], []  # the indices as the model wrote them, which are often the inputs
@@ -43,10 +51,7 @@ def range_test(program: Program) -> Callable[..., bool] | None:
             continue
         wraps = list(_wrappings(op, sources)) if id(op) in own else []
         if len(wraps) != len(axes):  # it is in a loop or a branch, or has literal indices
-            needed = program.only(
-                v for op in program.ops if any(lookups(Program(ops=[op]))) for v in op.outputs
-            )
-            return lambda *data: not Run(needed)(*data).faults
+            return _test_by_running(program)
         written += [wrap.inputs[1] for wrap in wraps]
         sizes += [op.eqn.invars[0].aval.shape[axis] for axis in axes]
     indices = program.only(written)
@@ -57,7 +62,13 @@ def range_test(program: Program) -> Callable[..., bool] | None:
         )
         return all(not x.size or (x.min() >= 0 and x.max() < size) for x, size in pairs)
 
-    return in_range if written else None
+    return RangeTest(in_range, quick=True) if written else None
+
+
+def _test_by_running(program: Program) -> RangeTest:
+    holders = (op for op in program.ops if any(lookups(Program(ops=[op]))))
+    needed = program.only(variable for op in holders for variable in op.outputs)
+    return RangeTest(lambda *data: not Run(needed)(*data).faults, quick=False)
 
 
 def _reads_inputs(program: Program, variables: Sequence[int]) -> bool:
@@ -74,6 +85,7 @@ def _indexed_axes(op: Op) -> Sequence[int]:
 
 
 def lookups(program: Program) -> Iterator[Op]:
+    """The operations that look up entries by index, with those inside loops and branches."""
     for op in program.ops:
         if _indexed_axes(op):
             yield op
@@ -100,11 +112,20 @@ def _wrappings(op: Op, sources: dict[int, Op], inputs: Sequence[int] | None = No
 
 
 class Run:
-    """A run of a program that notes the faulty lookups. One may be made to give other values."""
+    """A run of a program that notes the faulty lookups.
+
+    Args:
+        altered: a fault whose entries are to get other values, to see whether they matter.
+
+    Attributes:
+        faults: by the `id` of the operation, and by whether the indices count from the end.
+        negatives: by the `id` of each lookup, its negative indices with 0 for all the others.
+    """
 
     def __init__(self, program: Program, altered: Fault | None = None) -> None:
         self.program, self.altered = program, altered
         self.faults: dict[tuple[int, bool], Fault] = {}
+        self.negatives: dict[int, list[np.ndarray]] = {}
         self._wrappings: set[int] = set()
         self._loops: set[int] = set()  # and branches, that have lookups inside
         self._survey(program)
@@ -125,7 +146,9 @@ class Run:
 
     def _apply(self, op: Op, operands: list[Any]) -> Sequence[Any]:
         if id(op) in self._wrappings:
-            return [np.where(operands[1] == -1, np.int64(MARK), apply_numpy(op, operands)[0])]
+            position = apply_numpy(op, operands)[0]
+            wraps = (operands[1] < 0) & (position >= 0)
+            return [np.where(wraps, MARK - position.astype(np.int64), position)]
         if id(op) in self._loops and op.role is Role.BRANCH:
             return op.bodies[int(operands[0])].run(operands[1:], self._apply)
         if id(op) in self._loops and op.role is Role.SCAN and op.eqn.params["length"]:
@@ -140,8 +163,11 @@ class Run:
         packed = "dimension_numbers" in op.eqn.params
         starts = list(np.moveaxis(operands[1], -1, 0)) if packed else operands[1:]
         sizes = [table.shape[axis] for axis in axes]
-        marks = [start.astype(np.int64) == MARK for start in starts]
-        starts = [np.where(m, n - 1, s) for s, m, n in zip(starts, marks, sizes, strict=True)]
+        positions = [MARK - start.astype(np.int64) for start in starts]
+        marks = [(p >= 0) & (p < n) for p, n in zip(positions, sizes, strict=True)]
+        starts = list(map(np.where, marks, positions, starts))
+        negatives = [np.where(m, p - n, 0) for m, p, n in zip(marks, positions, sizes, strict=True)]
+        self.negatives.setdefault(id(op), []).append(np.min(negatives, 0))
 
         def arranged() -> list[Any]:
             return [table, np.stack(starts, -1)] if packed else [table, *starts]
@@ -150,16 +176,17 @@ class Run:
         if _breaks_bounds(op, arranged()):
             outside = [(s < 0) | (s >= n) for s, n in zip(starts, sizes, strict=True)]
         for i, axis in enumerate(axes):
+            size, start = sizes[i], starts[i]
             for wraps, bad in (True, marks[i]), (False, outside[i]):
                 if not bad.any():
                     continue
-                index = int(starts[i][bad][0])
-                index = -1 if wraps else index - sizes[i] * (index < 0)
-                first = self.faults.get((id(op), wraps), Fault(op, wraps, index, sizes[i], 0))
+                index = int(start[bad][0])
+                index -= size * (wraps or index < 0)  # as the model wrote it
+                first = self.faults.get((id(op), wraps), Fault(op, wraps, index, size, 0))
                 self.faults[id(op), wraps] = first._replace(entries=first.entries + int(bad.sum()))
                 if self.altered and self.altered.op is op and self.altered.wraps == wraps:
-                    table = np.concatenate([table, _other(table.take([-1], axis))], axis)
-                    starts[i] = np.where(bad, table.shape[axis] - 1, starts[i])
+                    table = np.concatenate([table, _other(table)], axis)
+                    starts[i] = np.where(bad, size + np.clip(start, 0, size - 1), start)
         return arranged()
 
 

@@ -5,7 +5,7 @@ Each primitive has a role in the affinity proof; one without a role is nonlinear
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -162,17 +162,26 @@ def scattered_sizes(eqn: Any) -> list[int]:
 
 
 def draws_in_64_bits(jaxpr: Any) -> bool:
-    """Whether it draws random numbers that would be others in single precision."""
+    """Whether a jaxpr draws random numbers that would be others in single precision."""
+    return any(
+        (eqn.primitive.name == "random_bits" and eqn.params["bit_width"] == 64)
+        or (eqn.primitive.name == "random_gamma" and eqn.outvars[0].aval.dtype == np.float64)
+        for eqn in _equations(jaxpr)
+    )
+
+
+def has_lookups(jaxpr: Any) -> bool:
+    """Whether a jaxpr takes entries out of an array by index."""
+    return any(eqn.primitive.name in ("gather", "dynamic_slice") for eqn in _equations(jaxpr))
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    """The equations of a jaxpr, with those inside its calls, loops and branches."""
     for eqn in getattr(jaxpr, "jaxpr", jaxpr).eqns:
-        name = eqn.primitive.name
-        if name == "random_bits" and eqn.params["bit_width"] == 64:
-            return True
-        if name == "random_gamma" and eqn.outvars[0].aval.dtype == np.float64:
-            return True
-        inner = (*bodies(eqn), callee(eqn), eqn.params.get("body_jaxpr"))
-        if any(draws_in_64_bits(body) for body in inner if body is not None):
-            return True
-    return False
+        yield eqn
+        for body in (*bodies(eqn), callee(eqn), eqn.params.get("body_jaxpr")):
+            if body is not None:
+                yield from _equations(body)
 
 
 def scan_layout(eqn: Any) -> tuple[int, int]:

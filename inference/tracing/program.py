@@ -73,6 +73,8 @@ Apply = Callable[[Op, list[Any]], Sequence[Any]]
 
 @dataclass(eq=False)
 class Program:
+    """Operations in the order in which they run. Each variable is a number."""
+
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     constants: dict[int, Any] = field(default_factory=dict)
@@ -109,9 +111,15 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Program, Any]:
     """The function's program, and its output with the variables' numbers for leaves."""
     with jax.enable_x64(True):
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
-    program = _flatten(jaxpr, closed.consts)
+    program = program_of(closed)
     return program, jax.tree.unflatten(jax.tree.structure(shapes), program.outputs)
+
+
+def program_of(closed: Any) -> Program:
+    """The program of a closed jaxpr, without the operations that no output needs."""
+    with jax.enable_x64(True):
+        jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
+    return _flatten(jaxpr, closed.consts)
 
 
 def evaluate(function: Callable[..., Any], *arguments: Any, strict: bool = False) -> Any:

@@ -1,4 +1,4 @@
-"""An index out of range, or pandas' code −1, is refused wherever it bears on a result."""
+"""An index out of range, or a negative one from the data, is refused where it matters."""
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +92,14 @@ def design_of(mean, g):
     ("mean", "g"),
     [
         (lambda z, g: z[-1] * g, CODED),
-        (lambda z, g: z[g - 1], GROUP),
+        (lambda z, g: z[g - 1], GROUP + 1),
+        (lambda z, g: z[(g - 1) % 3], GROUP),
+        (lambda z, g: z[np.arange(12) % 3 - 2] * g, GROUP),
+        (lambda z, g: z[np.arange(g.max() + 1) - 1][g], GROUP),
+        (lambda z, g: z[np.full(12, -1)] * g, GROUP),
+        (lambda z, g: jnp.roll(z, 1)[g], GROUP),
+        (lambda z, g: jnp.where(g > 0, z[g - 1], 0), CODED),
+        (lambda z, g: z[np.arange(12) % 3 - 1] + jnp.where(g > 0, z[g - 1], 0), GROUP),
         (lambda z, g: z[g], GROUP - 3),
         (lambda z, g: z[np.arange(12) % 3 - 1] * g, CODED),
         (lambda z, g: z[g + 1], GROUP - 1),
@@ -180,15 +187,74 @@ def test_a_constrained_site_is_probed_inside_its_support():
         prepare(model, (CODED, GROUP), {})
 
 
-def test_what_the_model_closes_over_is_checked_on_request():
-    call = prepare(lambda: robust(GROUP + 1, Y), (), {})
+def test_what_the_model_closes_over_is_checked():
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        prepare(lambda: robust(GROUP + 1, Y), (), {})
+
+
+def test_a_loop_over_what_the_model_closes_over_is_checked_on_request():
+    call = prepare(lambda: model_of(LOOKUPS["scan"])(GROUP + 1, Y), (), {})
     with pytest.raises(IndexError, match="index 3 is out of range"):
         indices.require_valid_indices(call, always=True)
 
 
-def test_indices_are_not_traced_if_no_argument_can_be_one():
+def test_indices_in_range_cost_no_second_trace():
     runs = []
-    prepare(lambda x, flags: runs.append(x), (Y + 0.01, Y > 1), {})
-    assert len(runs) == 1  # to list the sites
-    prepare(lambda x: runs.append(x), (GROUP,), {})
-    assert len(runs) == 3
+    prepare(lambda g, y: runs.append(plain(g, y)), (GROUP, Y), {})
+    assert len(runs) == 1
+
+
+from_one = model_of(lambda z, g: z[g - 1])
+WRAPS = r"gets the index {} from its data.*g has {} at row {}.*\(...\) % 3"
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+@pytest.mark.parametrize("code", [0, -1])
+def test_a_code_below_one_is_refused_where_groups_count_from_one(name, code):
+    model = model_of(lambda z, g: LOOKUPS[name](z, g - 1))
+    with pytest.raises(IndexError, match=WRAPS.format(code - 1, code, 4)):
+        prepare(model, (np.where(CODED < 0, code, GROUP + 1), Y), {})
+
+
+@pytest.mark.parametrize("backend", [exact, fit, nuts])
+def test_every_backend_refuses_a_wrap_from_the_data(backend):
+    with pytest.raises(IndexError, match=WRAPS.format(-1, 0, 0)):
+        backend(from_one, GROUP, Y)
+
+
+@pytest.mark.parametrize(
+    ("mean", "data", "said"),
+    [
+        (lambda z, g: z[g - 1], np.zeros(12, int), "g has 0 at row 0"),
+        (lambda z, g: z[g.code.values - 1], pd.DataFrame({"x": Y, "code": GROUP}), "column 'code'"),
+        (lambda z, g: z[g["k"].to_numpy() - 1], pl.DataFrame({"k": GROUP * 0}), "column 'k'"),
+        (lambda z, g: z[np.digitize(g, [0.2, 1, 2]) - 1], Y + 0.125, "g has 0.125 at row 0"),
+        (lambda z, g: z[1 - g], GROUP, "comes from g"),
+        (lambda z, g: z[g], 2 * np.minimum(CODED, 1), "g has -2 at row 4"),
+        (lambda z, g: z[TABLE[g - 1]], np.where(CODED < 0, -1, GROUP + 1), "g has -1 at row 4"),
+        (lambda z, g: z[g.astype(int) - 1], np.where(CODED < 0, np.nan, GROUP + 1), "NaN at row 4"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_a_wrap_is_found_however_the_data_lead_to_it(mean, data, said):
+    with pytest.raises(IndexError, match=said):
+        prepare(model_of(mean), (data, Y), {})
+
+
+def test_a_new_row_that_wraps_is_refused_also_when_its_kind_of_batch_recurs():
+    post = exact(from_one, GROUP + 1, Y)
+    for seen in range(5):
+        if seen in (0, 4):
+            for g in 0, -1:
+                with pytest.raises(IndexError, match=WRAPS.format(g - 1, g, 0)):
+                    post.predict(g)
+                with pytest.raises(IndexError, match=WRAPS.format(g - 1, g, 0)):
+                    post.update(g, 1.0)
+        assert post.predict(3).mean["y"] == post.mean["z"][2]
+        post = post.update(2, 1.0)
+
+
+def test_a_new_value_below_the_first_bin_is_refused():
+    post = exact(model_of(lambda z, x: z[np.digitize(x, [0, 1, 2]) - 1]), Y + 0.125, Y)
+    with pytest.raises(IndexError, match="gets the index -1 from its data"):
+        post.predict([-7.5])
