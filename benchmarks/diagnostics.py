@@ -1,6 +1,6 @@
 """The verdict's error rates, and the speed of sampling, summaries, LOO and reports.
 
-Run `python benchmarks/diagnostics.py [verdict alarms fit nuts statistics report]`.
+Run `python benchmarks/diagnostics.py [verdict alarms fit nuts statistics loops report]`.
 """
 
 import json
@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from copy import copy
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -26,6 +27,7 @@ from ppl_inference.model.batches import Batches
 from ppl_inference.model.call import float64
 from ppl_inference.model.prepare import prepare
 from ppl_inference.posteriors.sampled import Sampled
+from ppl_inference.samplers import convergence, psis
 from ppl_inference.samplers.chains import Chains
 from ppl_inference.samplers.nuts import Sampler
 from ppl_models import linear_regression, smooth_signals
@@ -247,6 +249,43 @@ def statistics():
             row(name, f"{rows} × {columns}", first, ours, peer, theirs, theirs / ours, peak_mb(job))
 
 
+def cpu_seconds(job):
+    start = time.process_time()
+    job()
+    return time.process_time() - start
+
+
+def import_run(method):
+    """A first call in this process, and then what is left to import of ArviZ's statistics."""
+    data = regression_data(200, 5)
+    job = {
+        "nuts": lambda: ppl.nuts(regression, *data, progress=False),
+        "cross_check": lambda: ppl.cross_check(ppl.exact(regression, *data), progress=False),
+    }[method]
+    return [cpu_seconds(job), cpu_seconds(lambda: import_module("arviz_stats.base"))]
+
+
+def loops():
+    """The inner loops that do not call ArviZ, against its array functions, in CPU time."""
+    from arviz_stats.base import array_stats as arviz
+
+    rng = np.random.default_rng(0)
+    x, terms = rng.normal(size=(128, 4, 1000)), -(rng.normal(1, 0.3, (4000, 2000)) ** 2)
+    by_row = terms.T.copy()[:, None]
+    table("loop", "ours s", "ArviZ s", "× faster")
+    for name, *jobs in [
+        ("PSIS, 2,000 rows", lambda: psis.leave_one_out(terms, terms), lambda: arviz.loo(by_row)),
+        ("ESS, 128 parameters", lambda: convergence.ess(x), lambda: arviz.ess(x, method="mean")),
+        ("R-hat, the same", lambda: convergence.r_hat(x), lambda: arviz.rhat(x, method="split")),
+    ]:
+        ours, theirs = (min(cpu_seconds(job) for _ in range(3)) for job in jobs)
+        row(name, ours, theirs, theirs / ours)
+    table("first call, 200 × 5", "s", "import of ArviZ s", "× slower with it")
+    for method in "nuts", "cross_check":
+        call, loading = fresh(__file__, "import", method)
+        row(method, call, loading, 1 + loading / call)
+
+
 def report_run(kind, rows, columns):
     """A report in a fresh process, imports included, with any sampling done beforehand."""
     X, y = regression_data(int(rows), int(columns))
@@ -280,8 +319,10 @@ def report():
 
 
 if __name__ == "__main__":
-    children = {"sampling": sampling_run, "page": report_run}
+    children = {"sampling": sampling_run, "page": report_run, "import": import_run}
     if sys.argv[1:2] and sys.argv[1] in children:
         print(json.dumps(children[sys.argv[1]](*sys.argv[2:])))
     else:
-        run_sections({f.__name__: f for f in (verdict, alarms, fit, nuts, statistics, report)})
+        run_sections(
+            {f.__name__: f for f in (verdict, alarms, fit, nuts, statistics, loops, report)}
+        )

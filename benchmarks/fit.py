@@ -15,7 +15,7 @@ from measure import SHARED, fresh, process_peak_mb, row, run_sections, table
 from problems import reference as suite
 
 from ppl_inference import fit
-from ppl_inference.samplers.convergence import by_parameter, diagnose
+from ppl_inference.samplers.convergence import by_parameter
 
 MULTILEVEL = ["sleepstudy", "radon", "chem97", "graph_smoother"]
 
@@ -43,8 +43,10 @@ def measure(name, method, *options):
         mcmc.run(jax.random.key(0))
         draws = jax.device_get(mcmc.get_samples(group_by_chain=True))
     elapsed, peak = time.perf_counter() - start, process_peak_mb()
+    from arviz_stats.base import array_stats  # after the peak of memory is read
+
     values = [x[x.std((1, 2)) > 1e-12] for x in map(by_parameter, draws.values())]
-    print(json.dumps([elapsed, float(min(diagnose(x)["ess_bulk"].min() for x in values)), peak]))
+    print(json.dumps([elapsed, float(min(array_stats.ess(x).min() for x in values)), peak]))
 
 
 def rate(name, *method):

@@ -1,15 +1,12 @@
 """The report's plots, each a function that returns a matplotlib figure."""
 
+from .diagnostics.fit_plots import calibration, influence, predictive, replicates
 from .diagnostics.posterior_plots import (
-    calibration,
     comparison,
     densities,
     discrepancies,
     estimates,
-    influence,
-    predictive,
     ranks,
-    replicates,
 )
 from .graphs.plots import denoising, edges, network, objective, spectrum, weights
 

@@ -1,4 +1,4 @@
-"""All that differs between ArviZ 0.8 and 1.x. `arviz_legacy` serves `import arviz` before 1."""
+"""What differs between ArviZ 0.8 and 1.x. `arviz_legacy` serves `import arviz` before 1."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-_BEFORE_1 = version("arviz-stats").startswith("0.")
+BEFORE_1 = version("arviz-stats").startswith("0.")
 _LEGACY = version("arviz").startswith("0.")
 
 
@@ -16,12 +16,12 @@ def loo_class() -> type:
     """The dataclass that `arviz_stats.loo` returns."""
     from arviz_stats import utils
 
-    return getattr(utils, "ELPDData" if _BEFORE_1 else "ELPDDataLOO")
+    return getattr(utils, "ELPDData" if BEFORE_1 else "ELPDDataLOO")
 
 
 def loo_record(**fields: Any) -> Any:
     """An instance of `loo_class`."""
-    return loo_class()(**({"kind": "loo"} if _BEFORE_1 else {}), **fields)
+    return loo_class()(**({"kind": "loo"} if BEFORE_1 else {}), **fields)
 
 
 def loo_for_users(record: Any) -> Any:
@@ -47,12 +47,10 @@ def stacking_weights(results: dict[str, Any]) -> Any:
     """ArviZ's model weights by name, unrounded."""
     from arviz_stats import compare
 
-    return compare(results, **({} if _BEFORE_1 else {"round_to": "none"}))["weight"]
+    return compare(results, **({} if BEFORE_1 else {"round_to": "none"}))["weight"]
 
 
-def plot_rank(tree: Any, **options: Any) -> None:
-    """ArviZ's rank plot with a 99% envelope, on draws that are thinned already."""
-    import arviz_plots
-
-    band = {"method": "envelope", "envelope_prob": 0.99, "thin": False}
-    arviz_plots.plot_rank(tree, **({"ci_prob": 0.99} if _BEFORE_1 else band), **options)
+def rank_options(prob: float) -> dict[str, Any]:
+    """What gives `plot_rank` a simultaneous band, on draws that are thinned already."""
+    band = {"method": "envelope", "envelope_prob": prob, "thin": False}
+    return {"ci_prob": prob} if BEFORE_1 else band

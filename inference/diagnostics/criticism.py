@@ -22,14 +22,37 @@ from ..posteriors.prediction import Prediction
 from ..posteriors.sampled import Sampled
 from ..posteriors.solution import LeaveOneOut
 from ..samplers.chains import Chains
-from ..samplers.convergence import MAX_R_HAT, MIN_ESS
+from ..samplers.convergence import FAILED_DIVERGENCES, FAILED_ESS, FAILED_R_HAT, MAX_R_HAT, MIN_ESS
+from ..samplers.psis import MAX_K
 from .check import Check
-from .loo import MAX_K
 from .priors import declared_unnormalised
 
 LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
-FEWEST_ROWS = 20
-PICTURE_DRAWS = 500
+FEWEST_ROWS = 20  # below which SciPy's test of kurtosis is not valid
+PICTURE_DRAWS = 500  # a picture needs fewer draws than an estimate
+REPLICATES = 20  # simulated data sets that a plot overlays; no fewer are made
+SIMULATED_VALUES = 200_000  # in all those data sets, which is plenty for a smooth band
+
+# The smallest departures of the normal scores that matter. Many rows make any trifle significant.
+MIN_SHIFT = 0.1  # of their mean
+MIN_STRETCH = 0.1  # of their root mean square, from 1
+MIN_KURTOSIS = 0.3  # that of a Student-t with 24 degrees of freedom
+MIN_SKEW = 0.2  # that of a gamma distribution of shape 100
+MIN_DISTANCE = 0.02  # between their distribution function and the normal one
+MIN_CORRELATION = 0.1  # with a pattern, which then explains 1% of their variance
+
+# An influential row stands out from the mean by a factor, and is also high in itself.
+LEVERAGE_TIMES, HIGH_LEVERAGE = 3, 0.5  # the row then outweighs all others in its own prediction
+FULL_LEVERAGE = 0.99  # the row is fitted by itself alone, which counts even if all rows are
+P_LOO_TIMES, HIGH_P_LOO = 10, 1.0  # the row then uses up a whole parameter
+
+PIT_EDGE = 1e-16  # nearer to 1 than this, float64 cannot tell a PIT from 1
+CLIPPED_SIZE = 2.5  # a root mean square at which scores hit that edge, which spoils their shape
+CONSTANT = 1e-6  # an sd of standardised values that is only rounding
+MAX_UNRELIABLE = 0.1  # the share of rows with a high k̂ that would itself distort the scores
+PRIOR_SDS = 4  # from its mean, where a normal prior has under 1/10,000 of its mass
+PRIOR_TEST_DRAWS = 50  # which place a posterior mean to within a seventh of its sd
+NAMED_ROWS = 3  # in the text of a finding
 
 
 class Finding(NamedTuple):
@@ -58,7 +81,7 @@ class Criticism:
     @cached_property
     def prediction(self) -> Prediction:
         solution = self.post.solution
-        if solution.chains is not None:  # a picture needs fewer draws than an estimate
+        if solution.chains is not None:
             few = {site: x[None] for site, x in solution.sample(PICTURE_DRAWS, 0).items()}
             solution = Sampled(self.call, Chains(few))
         return Prediction(solution.predict(self.call))
@@ -68,7 +91,7 @@ class Criticism:
         """The places and values of the main site's observations, and data sets like them."""
         observed = np.ravel(self.call.observed[self.site])
         rows = np.flatnonzero(~np.isnan(observed))
-        count = int(np.clip(200_000 // len(rows), 20, PICTURE_DRAWS))
+        count = int(np.clip(SIMULATED_VALUES // len(rows), REPLICATES, PICTURE_DRAWS))
         fakes = self.prediction.sample(count)[self.site].reshape(count, -1)
         return rows, observed[rows], fakes[:, rows]
 
@@ -80,7 +103,7 @@ class Criticism:
     @cached_property
     def scores(self) -> np.ndarray:
         """LOO-PIT as normal scores, which are standard normal if the model is right."""
-        return special.ndtri(np.clip(self.loo.pit, 1e-16, 1 - 1e-16))
+        return special.ndtri(np.clip(self.loo.pit, PIT_EDGE, 1 - PIT_EDGE))
 
     def row(self, at: Any) -> str:
         return entry_label(self.call, str(self.loo.site[at]), self.loo.position[at])
@@ -102,14 +125,14 @@ def sampler_findings(post: Fitted, table: pd.DataFrame) -> Iterator[Finding]:
     r_hat = table["r_hat"][table["sd"] > 0].fillna(np.inf)
     if len(r_hat):
         text = f"At most {r_hat.max():.3f}, for {r_hat.idxmax()}; up to {MAX_R_HAT} is good."
-        yield Finding(_grade(r_hat.max(), MAX_R_HAT, 1.1), "R-hat", text)
+        yield Finding(_grade(r_hat.max(), MAX_R_HAT, FAILED_R_HAT), "R-hat", text)
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1).fillna(0)
     text = f"At least {ess.min():,.0f}, for {ess.idxmin()}; {MIN_ESS} or more is good."
-    yield Finding(_grade(-ess.min(), -MIN_ESS, -MIN_ESS / 10), "Effective draws", text)
+    yield Finding(_grade(-ess.min(), -MIN_ESS, -FAILED_ESS), "Effective draws", text)
     if "diverging" in chains.stats:
         diverging = chains.stats["diverging"]
         text = f"{diverging.sum():,} in {diverging.size:,} transitions."
-        yield Finding(_grade(diverging.mean(), 0, 0.01), "Divergences", text)
+        yield Finding(_grade(diverging.mean(), 0, FAILED_DIVERGENCES), "Divergences", text)
     if chains.pareto_k is not None:
         verdict = f"up to {MAX_K} is good"
         if chains.pareto_k >= MAX_K:  # `fit` keeps such a proposal only if its weights are bounded
@@ -123,8 +146,8 @@ def fit_findings(fit: Criticism) -> Iterator[Finding]:
     if known.sum() < FEWEST_ROWS:
         text = f"Not tested: that takes {FEWEST_ROWS} observations of single numbers."
         yield Finding("unknown", "Calibration (LOO-PIT)", text)
-    elif fit.loo.pareto_k is not None and np.mean(fit.loo.pareto_k > MAX_K) > 0.1:
-        text = "Not tested: importance sampling fails on over a tenth of the observations."
+    elif fit.loo.pareto_k is not None and np.mean(fit.loo.pareto_k > MAX_K) > MAX_UNRELIABLE:
+        text = f"Not tested: importance sampling fails on over {MAX_UNRELIABLE:.0%} of the rows."
         yield Finding("unknown", "Calibration (LOO-PIT)", text)
     else:
         yield calibration_finding(fit.scores[known])
@@ -140,21 +163,21 @@ def _grade(value: float, good: float, bad: float) -> Any:
 
 def calibration_finding(z: np.ndarray, topic: str = "Calibration (LOO-PIT)") -> Finding:
     n, faults = len(z), []
-    if abs(z.mean()) > max(0.1, -special.ndtri(LEVEL / 2) / np.sqrt(n)):
+    if abs(z.mean()) > max(MIN_SHIFT, -special.ndtri(LEVEL / 2) / np.sqrt(n)):
         faults.append(f"the predictions are too {'low' if z.mean() > 0 else 'high'}")
     spread, size = stats.chi2.cdf(z @ z, n), np.sqrt(z @ z / n)
-    if min(spread, 1 - spread) < LEVEL / 2 and not 0.9 < size < 1.1:
+    if min(spread, 1 - spread) < LEVEL / 2 and abs(size - 1) >= MIN_STRETCH:
         faults.append(
             f"the errors are {'larger' if size > 1 else 'smaller'} than the model expects"
         )
-    if z.std() > 1e-6 and size < 2.5:  # far beyond that, the scores are cut off
-        if stats.kurtosistest(z).pvalue < LEVEL and abs(excess := stats.kurtosis(z)) > 0.3:
+    if z.std() > CONSTANT and size < CLIPPED_SIZE:
+        if stats.kurtosistest(z).pvalue < LEVEL and abs(excess := stats.kurtosis(z)) > MIN_KURTOSIS:
             weight = "heavier" if excess > 0 else "lighter"
             faults.append(f"the tails are {weight} than the model allows")
-        elif stats.skewtest(z).pvalue < LEVEL and abs(stats.skew(z)) > 0.2:
+        elif stats.skewtest(z).pvalue < LEVEL and abs(stats.skew(z)) > MIN_SKEW:
             faults.append("the errors are skewed")
     distance = stats.kstest(z, "norm", method="asymp")
-    if not faults and distance.pvalue < LEVEL and distance.statistic > 0.02:
+    if not faults and distance.pvalue < LEVEL and distance.statistic > MIN_DISTANCE:
         faults.append("the errors do not have the model's distribution")
     inside = np.mean(np.abs(z) < special.ndtri(0.95))
     text = f"{inside:.0%} of left-out observations fall in their 90% interval"
@@ -180,17 +203,17 @@ def _patterns(fit: Criticism) -> Iterator[Finding]:
     if len(z) < FEWEST_ROWS or not np.isfinite(mean).all():
         return  # a Cauchy or a categorical observation has no mean to plot against
     faults, (low, high) = [], np.array_split(z[np.argsort(mean)], 2)
-    if min(low.std(), high.std()) > 1e-6 and len(np.unique(mean)) > 1:
+    if min(low.std(), high.std()) > CONSTANT and len(np.unique(mean)) > 1:
         x = (mean - mean.mean()) / mean.std()
         # Shrinkage tilts the errors along the predictions, so the straight part is taken out.
         bend = x**2 - x * np.mean(x**3)
         fan = stats.spearmanr(x, np.abs(z))
-        if fan.pvalue < LEVEL and abs(fan.statistic) > 0.1:
+        if fan.pvalue < LEVEL and abs(fan.statistic) > MIN_CORRELATION:
             ratio = high.std() / low.std()
             faults.append(f"are {ratio:.2g} times as large at high predictions as at low ones")
-        if bend.std() > 1e-6:
+        if bend.std() > CONSTANT:
             curve = stats.pearsonr(bend, z)
-            if curve.pvalue < LEVEL and abs(curve.statistic) > 0.1:
+            if curve.pvalue < LEVEL and abs(curve.statistic) > MIN_CORRELATION:
                 faults.append("follow a curve along the predictions, so a term may be missing")
     text = " and ".join(faults) or "show no trend in size or sign along the predictions"
     yield Finding("fail" if faults else "ok", "Predictive check", f"The errors {text}.")
@@ -201,8 +224,10 @@ def influence_of(loo: LeaveOneOut) -> tuple[str, np.ndarray, float]:
     if loo.pareto_k is not None:
         return "Pareto k̂", loo.pareto_k, MAX_K
     if loo.leverage is None:
-        return "p_loo", loo.lpd - loo.elpd, max(1.0, 10 * np.mean(loo.lpd - loo.elpd))
-    return "leverage", loo.leverage, float(np.clip(3 * loo.leverage.mean(), 0.5, 0.99))
+        p_loo = loo.lpd - loo.elpd
+        return "p_loo", p_loo, max(HIGH_P_LOO, P_LOO_TIMES * p_loo.mean())
+    limit = np.clip(LEVERAGE_TIMES * loo.leverage.mean(), HIGH_LEVERAGE, FULL_LEVERAGE)
+    return "leverage", loo.leverage, float(limit)
 
 
 def _influence(fit: Criticism) -> Finding:
@@ -215,8 +240,8 @@ def _influence(fit: Criticism) -> Finding:
 
 
 def _some_rows(fit: Criticism, rows: np.ndarray, size: np.ndarray) -> str:
-    names = ", ".join(fit.row(at) for at in rows[np.argsort(-size[rows])[:3]])
-    return names + (f" and {len(rows) - 3:,} more" if len(rows) > 3 else "")
+    names = ", ".join(fit.row(at) for at in rows[np.argsort(-size[rows])[:NAMED_ROWS]])
+    return names + (f" and {len(rows) - NAMED_ROWS:,} more" if len(rows) > NAMED_ROWS else "")
 
 
 def _prior_conflict(fit: Criticism) -> Finding:
@@ -235,12 +260,14 @@ def _prior_conflict(fit: Criticism) -> Finding:
             found[site] = mask * (trace[site]["value"] - mean) / variance**0.5
         return found
 
-    found = replay.Replayer(call, fit.post.solution.sample(50, 0), distances).gather(0)
+    found = replay.Replayer(call, fit.post.solution.sample(PRIOR_TEST_DRAWS, 0), distances).gather(
+        0
+    )
     sizes = {
         k: np.nan_to_num(np.abs(x.mean(0)), posinf=0).ravel() for k, x in found.items() if x.size
     }
     site = max(sizes, key=lambda k: sizes[k].max())
-    limit = max(4, -special.ndtri(LEVEL / 2 / replay.size_of(call, sites)))
+    limit = max(PRIOR_SDS, -special.ndtri(LEVEL / 2 / replay.size_of(call, sites)))
     if sizes[site].max() <= limit:
         return Finding("ok", "Prior and data", "No estimate lies far out in its prior.")
     name = entry_label(call, site, sizes[site].argmax())

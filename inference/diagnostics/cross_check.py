@@ -21,9 +21,17 @@ from ..samplers.scouts import Cloud, Missed, missed_mode
 from .check import Check
 from .verdict import Verdict, judge
 
-DRAWS = 1000
+DRAWS = 1000  # in each chain: four such chains can just resolve the verdict's tolerances
 WARMUP = 500  # enough, because the sampler starts whitened
 _APART = 2.0  # a remoteness that the tails of one mode seldom reach
+_ACCEPT = 0.8  # NumPyro's own target for the acceptance rate
+# An inconclusive run is repeated with these lengths, and after divergences with these targets.
+_REPEATS = [(4 * DRAWS, 0.95), (16 * DRAWS, 0.99)]
+_COSTLY_STEPS = 100  # leapfrog steps a transition, at which the longest run takes many minutes
+_THINNED = 1000  # draws of a chain, which are plenty to whiten by and to outline a mode
+# A closed form gives each of four reference chains the most draws that fit in this many values,
+# but always more than the chains that it is compared with, so that their error dominates.
+_REFERENCE_VALUES, _REFERENCE_DRAWS = 5_000_000, (1500, 5000)
 
 
 def check_posterior(
@@ -40,7 +48,7 @@ def check_posterior(
     """The verdict on a posterior. The arguments are those of `cross_check`."""
     solution, size = result.solution, size_of(result.layout, result.solution.latent)
     needs_rows = args or kwargs or result.has_rows
-    if samples is None and not (args or kwargs or result.has_rows):
+    if samples is None and not needs_rows:
         raise ValueError(
             "a posterior from update or Dask does not keep its rows, and NUTS needs them. "
             "Pass them again, as in cross_check(post, args=(X, y))."
@@ -79,7 +87,7 @@ def check_posterior(
 
 
 def sampler_near(call: Call, reference: Draws) -> Sampler:
-    """NUTS on the user's model, whitened by up to 1,000 draws from each of the result's chains."""
+    """NUTS on the user's model, whitened by the result's draws."""
     with float64(call):
         return Sampler(call.run, warmup=WARMUP, near=_thinned(reference))
 
@@ -111,7 +119,7 @@ def check_by_sampling(
         )
         return found, check(found)
 
-    found, outcome = run(draws or DRAWS, 0.8)
+    found, outcome = run(draws or DRAWS, _ACCEPT)
     if outcome.verdict == "disagree":
         return outcome
     points = _points(sampler, call, found)
@@ -120,11 +128,12 @@ def check_by_sampling(
     if missed is not None:
         verdict: Verdict = "disagree" if missed.certain else "inconclusive"
         return replace(outcome, verdict=verdict, reason=_describe(missed, sampler))
-    for attempt, accept in [(1, 0.95), (2, 0.99)] if draws is None else []:
-        longer, table = DRAWS * 4**attempt, outcome.table
+    for attempt, (longer, accept) in enumerate(_REPEATS if draws is None else []):
+        table = outcome.table
+        # No run mends the result's own draws, and one four times as long gives four times the ESS.
         hopeless = table["result_ess"].min() < MIN_ESS or (
-            attempt > 1
-            and (table["ess"].min() < MIN_ESS / 4 or found.stats["n_steps"].mean() > 100)
+            attempt > 0
+            and (table["ess"].min() < MIN_ESS / 4 or found.stats["n_steps"].mean() > _COSTLY_STEPS)
         )
         if (
             outcome.verdict != "inconclusive"
@@ -132,13 +141,13 @@ def check_by_sampling(
             or longer * chains * len(table) > MAX_VALUES
         ):
             break
-        found, outcome = run(longer, accept if found.stats["diverging"].any() else 0.8)
+        found, outcome = run(longer, accept if found.stats["diverging"].any() else _ACCEPT)
     return outcome
 
 
 def _thinned(chains: Draws) -> dict[str, np.ndarray]:
-    """Up to 1,000 draws of each chain, joined."""
-    return {site: np.concatenate(x[:, :: -(-x.shape[1] // 1000)]) for site, x in chains.items()}
+    """Up to `_THINNED` draws of each chain, joined."""
+    return {site: np.concatenate(x[:, :: -(-x.shape[1] // _THINNED)]) for site, x in chains.items()}
 
 
 def _points(sampler: Sampler, call: Call, found: Chains) -> np.ndarray:
@@ -173,12 +182,10 @@ def _describe(missed: Missed, sampler: Sampler) -> str:
 
 def _reference(solution: Solution, size: int, seed: int) -> Draws:
     """The result's own draws, as chains."""
-    if solution.chains is not None:
-        return {site: solution.chains.draws[site] for site in solution.latent}
-    n = int(np.clip(5_000_000 // size, 1500, 5000))
-    require_room(4 * n, size, "Check the model on a part of the data.")
-    own_seed = int(np.random.default_rng([seed, 2]).integers(2**31))
-    return {k: x.reshape(4, n, *x.shape[1:]) for k, x in solution.sample(4 * n, own_seed).items()}
+    length = int(np.clip(_REFERENCE_VALUES // size, *_REFERENCE_DRAWS))
+    if solution.chains is None:
+        require_room(4 * length, size, "Check the model on a part of the data.")
+    return solution.draws(4, length, int(np.random.default_rng([seed, 2]).integers(2**31)))
 
 
 def join(draws: Draws, sites: tuple[str, ...]) -> np.ndarray:

@@ -48,11 +48,9 @@ def to_arviz(
     call = post.call if rows else post.layout
     if solution.chains is None:
         require_run(draws, chains, replay.size_of(call, solution.latent))
-        shape, latent = (chains, draws), solution.sample(chains * draws, seed)
-    else:
-        shape = solution.chains.draws[solution.latent[0]].shape[:2]
-        stored = {site: solution.chains.draws[site] for site in solution.latent}
-        latent = {site: np.concatenate(x) for site, x in stored.items()}
+    by_chain = solution.draws(chains, draws, seed)
+    shape = by_chain[solution.latent[0]].shape[:2]
+    latent = {site: np.concatenate(x) for site, x in by_chain.items()}
     count = shape[0] * shape[1]
     observed = [k for k in call.named("observed") if replay.present(call, k).any()] if rows else []
     if not rows and (predictive or log_likelihood):

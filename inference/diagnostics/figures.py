@@ -18,6 +18,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BLUE, ORANGE, GREY, BAND, RED = "#1f63b5", "#e0821f", "#66707c", "#dbe7f6", "#c2352b"
+GREEN, PURPLE = "#2d9566", "#9254b8"
+TAILS = (0.002, 0.998)  # the quantiles at which a histogram ends, so that no outlier squeezes it
 WIDTH = 4.6  # inches: one column of the report, and legible on a phone
 _WIDE_FONTS = {"Noto Sans CJK JP", "Hiragino Sans", "Arial Unicode MS", "Microsoft YaHei"}
 _STYLE = {

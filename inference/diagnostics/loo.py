@@ -9,12 +9,11 @@ from xarray import DataArray
 
 from ..model.call import Call
 from ..posteriors.sampled import loo_draws
+from ..samplers.psis import MAX_K
 from .arviz_versions import loo_for_users, loo_record
 
 if TYPE_CHECKING:
     from ..posteriors.fitted import Fitted
-
-MAX_K = 0.7
 
 
 def loo(post: Fitted, call: Call) -> Any:
@@ -33,8 +32,8 @@ def plain_loo(post: Fitted, call: Call) -> Any:
 
     count, draws = len(values.elpd), np.inf
     if solution.chains is not None:
-        total = int(np.prod(solution.chains.draws[solution.latent[0]].shape[:2]))
-        draws = len(loo_draws(total, count))
+        chains, length = solution.draws()[solution.latent[0]].shape[:2]
+        draws = len(loo_draws(chains * length, count))
     good_k = min(1 - 1 / np.log10(draws), MAX_K)
     result = loo_record(
         elpd=float(values.elpd.sum()),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..model.replay import present, size_of
 from ..posteriors.fitted import Fitted
-from . import posterior_plots
+from . import fit_plots, posterior_plots
 from .check import Check, check_table
 from .compare import compare
 from .criticism import (
@@ -25,7 +25,9 @@ from .priors import unnormalised_sites
 from .summary import evidence_text, summary
 from .tables import as_text
 
-TABLE_ROWS = 60
+TABLE_ROWS = 60  # about two screens
+CHECK_ROWS = 20  # the worst of a cross-check
+CLEAR_GAP = 4  # in elpd; the standard error of a smaller difference is not reliable
 
 _COMPUTATION = {
     "ok": "computation right",
@@ -131,15 +133,15 @@ def posterior_sections(post: Fitted, check: Check | None) -> list[Section]:
             plot("Ranks of the cross-check's chains", plots.ranks, check),
         ]
         text = "The result beside NUTS on the untouched model. mean_gap is in posterior sds."
-        sections.append(Section("Cross-check", text, check_table(check, 20), drawn))
+        sections.append(Section("Cross-check", text, check_table(check, CHECK_ROWS), drawn))
     if fit is not None:
         drawn = [
-            plot("Predictive band", plots.predictive, fit),
-            plot("Simulated against observed", plots.replicates, fit),
-            plot("Influence", plots.influence, fit),
+            plot("Predictive band", fit_plots.predictive, fit),
+            plot("Simulated against observed", fit_plots.replicates, fit),
+            plot("Influence", fit_plots.influence, fit),
         ]
         if pd.notna(fit.scores).any():
-            drawn.insert(2, plot("Calibration", plots.calibration, fit))
+            drawn.insert(2, plot("Calibration", fit_plots.calibration, fit))
         text = (
             f"Leave-one-out elpd: {fit.loo.elpd.sum():,.1f} on {len(fit.loo.elpd):,} observations."
         )
@@ -155,7 +157,7 @@ def comparison_sections(
     gap, error = -table["elpd_diff"].iloc[1], table["dse"].iloc[1]
     headline = (
         f"“{best}” predicts best"
-        if gap > max(4, 2 * error)
+        if gap > max(CLEAR_GAP, 2 * error)
         else f"“{best}” and “{second}” predict about equally well"
     )
     text = (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from math import prod
 
 import numpy as np
 import pandas as pd
@@ -15,19 +14,20 @@ from ..model.labels import entry_labels
 from ..model.replay import replay, size_of
 from ..posteriors.fitted import Fitted
 from ..posteriors.solution import Solution
-from ..samplers.convergence import by_parameter, diagnose
-from .loo import MAX_K
+from ..samplers.convergence import by_parameter
+from ..samplers.psis import MAX_K
 from .pages import card
 from .priors import declared_unnormalised
 from .tables import as_text
 
 LARGE_SITE = 5000  # entries, above which a deterministic site is left out unless it is named
-BLOCK = 32  # parameters at a time, which keeps the arrays in cache
+BLOCK = 32  # parameters that a thread takes at a time
+PROB = 0.89  # of an interval, and of the tails that `ess_tail` is about: ArviZ's default
 PREVIEW = 12  # entries of a site in the short forms
 
 
 def summary(
-    post: Fitted, sites: str | Sequence[str] | None = None, prob: float = 0.89
+    post: Fitted, sites: str | Sequence[str] | None = None, prob: float = PROB
 ) -> pd.DataFrame:
     """One row an entry: mean, sd, central interval and, for draws, ArviZ's diagnostics."""
     if not 0 < prob < 1:
@@ -50,16 +50,37 @@ def chosen_sites(post: Fitted, sites: str | Sequence[str] | None) -> list[str]:
 
 def site_chains(solution: Solution, call: Call, site: str) -> np.ndarray:
     """A site's draws as (chain, draw, ...); for a closed form, independent ones."""
-    if solution.chains is None:
-        draws, shape = solution.sample(4000, 0), (4, 1000)
-    elif site in solution.chains.draws:
+    if solution.chains is not None and site in solution.chains.draws:
         return solution.chains.draws[site]
-    else:
-        shape = solution.chains.draws[solution.latent[0]].shape[:2]
-        stored = {name: solution.chains.draws[name] for name in solution.latent}
-        draws = {name: x.reshape(prod(shape), *x.shape[2:]) for name, x in stored.items()}
-    values = draws[site] if site in draws else replay(call, draws, [site])[site]
-    return values.reshape(*shape, *values.shape[1:])
+    draws = solution.draws()
+    if site in draws:
+        return draws[site]
+    values = replay(call, {name: np.concatenate(x) for name, x in draws.items()}, [site])[site]
+    return values.reshape(*draws[solution.latent[0]].shape[:2], *values.shape[1:])
+
+
+def diagnostics(x: np.ndarray) -> dict[str, np.ndarray]:
+    """The diagnostic columns of ArviZ's summary, for an array of (parameter, chain, draw)."""
+    from arviz_stats.base import array_stats as arviz
+
+    # ArviZ takes a range under 1e-15 for a constant. A unit that is a power of two rounds nothing.
+    unit = np.ldexp(1.0, np.frexp(x.std((1, 2)))[1])
+    x = x / unit[:, None, None]
+    # ArviZ gives no R-hat for one chain, so that chain's halves stand in for two.
+    half = x.shape[2] // 2
+    several = x if x.shape[1] > 1 else x[..., : 2 * half].reshape(len(x), 2, half)
+    # `mcse_sd` comes from the error of the variance, as in ArviZ 1.x. The formula of 0.8 takes the
+    # effective size of the mean, which is too high for the anticorrelated draws of NUTS.
+    squares = (x - x.mean((1, 2), keepdims=True)) ** 2
+    with np.errstate(divide="ignore", invalid="ignore"):  # a constant has no R-hat
+        sd = x.std((1, 2), ddof=1)
+        return {
+            "ess_bulk": arviz.ess(x, method="bulk"),
+            "ess_tail": arviz.ess(x, method="tail", prob=PROB),
+            "r_hat": arviz.rhat(several),
+            "mcse_mean": unit * arviz.mcse(x),
+            "mcse_sd": unit * arviz.mcse(squares) / (2 * sd),
+        }
 
 
 def _rows(post: Fitted, site: str, prob: float, first: int | None = None) -> pd.DataFrame:
@@ -73,15 +94,17 @@ def _rows(post: Fitted, site: str, prob: float, first: int | None = None) -> pd.
         columns = [np.ravel(x)[:first] for x in (post.mean[site], post.std[site], *ends)]
         return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
+    from arviz_stats.base import array_stats  # exact marginals do not wait for it to load
+
     values = site_chains(solution, post.layout, site)
     values = values.reshape(*values.shape[:2], -1)[..., :first]
 
     def block(start: int) -> pd.DataFrame:
         x = by_parameter(values[..., start : start + BLOCK])
-        flat = np.sort(x.reshape(len(x), -1))
-        columns = [flat.mean(1), flat.std(1, ddof=1), *np.quantile(flat, levels, axis=1)]
-        diagnostics = {} if solution.chains is None else diagnose(x)
-        return pd.DataFrame(dict(zip(names, columns, strict=True)) | diagnostics)
+        flat = x.reshape(len(x), -1)
+        columns = [flat.mean(1), flat.std(1, ddof=1), *array_stats.eti(flat, prob).T]
+        mixing = {} if solution.chains is None else diagnostics(x)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)) | mixing)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         table = pd.concat(pool.map(block, range(0, values.shape[-1], BLOCK)))
@@ -105,7 +128,7 @@ def preview(post: Fitted) -> tuple[str, pd.DataFrame, str]:
     for site in post.solution.latent[:PREVIEW]:
         if 0 < size_of(call, [site]) <= LARGE_SITE:  # a large site's sds can take long
             labels = entry_labels(call, [site])[:PREVIEW]
-            parts.append(_rows(post, site, 0.89, PREVIEW).set_axis(labels))
+            parts.append(_rows(post, site, PROB, PREVIEW).set_axis(labels))
     table = pd.concat(parts) if parts else pd.DataFrame()
     left = size_of(call, post.solution.latent) - len(table)
     table = table.drop(columns=["ess_tail", "mcse_mean", "mcse_sd"], errors="ignore")

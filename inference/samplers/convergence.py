@@ -1,16 +1,23 @@
-"""ArviZ's convergence statistics, for many parameters at once.
+"""Effective size and R-hat for the inner loops: the verdict, and the warning after NUTS.
 
-Arrays have shape (parameter, chain, draw). ArviZ loops over parameters in Python, which takes
-too long at thousands of them; the tests hold these functions to its values.
+Arrays have shape (parameter, chain, draw). The summary and the report take these statistics from
+ArviZ, and the tests hold the functions here to its values. They exist because importing ArviZ
+would make a first small `nuts` or `cross_check` 1.3 times as slow. Its `ess` also takes twice as
+long, and its `rhat` seven times (`python benchmarks/diagnostics.py loops`).
 """
 
 from __future__ import annotations
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft
 
+# Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021) recommend these two limits.
 MIN_ESS = 400
 MAX_R_HAT = 1.01
+# Beyond these a sampler has failed, and is not merely in doubt.
+FAILED_ESS = 40  # a mean is then known to a sixth of its sd at best
+FAILED_R_HAT = 1.1  # the lenient limit that was long the custom
+FAILED_DIVERGENCES = 0.01  # as a share of the transitions; a stray few are common
 
 
 def ess(x: np.ndarray) -> np.ndarray:
@@ -49,26 +56,6 @@ def r_hat(x: np.ndarray) -> np.ndarray:
         return np.sqrt(x.mean(-1).var(1, ddof=1) / x.var(-1, ddof=1).mean(1) + (n - 1) / n)
 
 
-def diagnose(x: np.ndarray) -> dict[str, np.ndarray]:
-    """The diagnostic columns of ArviZ's summary."""
-    flat = x.reshape(len(x), -1)
-    low, high = np.quantile(flat, [0.11, 0.89], axis=1)[..., None, None]  # as in ArviZ's summary
-    half = x.shape[-1] // 2
-    even = np.concatenate([x[..., :half], x[..., -half:]], axis=-1)
-    scores = _normal_scores(even)
-    folded = _normal_scores(np.abs(even - np.median(even, axis=(1, 2), keepdims=True)))
-    squares = (x - x.mean((1, 2), keepdims=True)) ** 2
-    variance = squares.mean((1, 2))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return {
-            "ess_bulk": ess(scores),
-            "ess_tail": np.minimum(ess(x <= low), ess(x <= high)),
-            "r_hat": np.maximum(r_hat(scores), r_hat(folded)),
-            "mcse_mean": np.sqrt(variance * flat.shape[1] / (flat.shape[1] - 1) / ess(x)),
-            "mcse_sd": np.sqrt(squares.var((1, 2)) / ess(squares) / variance / 4),
-        }
-
-
 def by_parameter(draws: np.ndarray) -> np.ndarray:
     """Turn (chain, draw, ...) into (parameter, chain, draw)."""
     flat = draws.reshape(*draws.shape[:2], -1)
@@ -80,20 +67,3 @@ def _split(x: np.ndarray) -> np.ndarray:
     if x.shape[-1] % 2:
         x = np.delete(x, half, axis=-1)
     return x.reshape(len(x), -1, half)
-
-
-def _normal_scores(x: np.ndarray) -> np.ndarray:
-    """Normal quantiles of the pooled ranks, where ties share their mean rank."""
-    flat = x.reshape(len(x), -1)
-    n = flat.shape[1]
-    table = special.ndtri((np.arange(2 * n - 1) / 2 + 5 / 8) / (n + 1 / 4))  # by twice the rank
-    order = np.argsort(flat, axis=1)
-    ordered = np.take_along_axis(flat, order, axis=1).ravel()
-    new = np.append(True, ordered[1:] != ordered[:-1])
-    new[::n] = True
-    starts = np.flatnonzero(new)
-    ties = np.diff(starts, append=flat.size)
-    scores = np.empty_like(flat)
-    values = np.repeat(table[2 * (starts % n) + ties - 1], ties)
-    np.put_along_axis(scores, order, values.reshape(flat.shape), axis=1)
-    return scores.reshape(x.shape)

@@ -1,7 +1,9 @@
 """Pareto-smoothed importance sampling for many observations at once, on plain arrays.
 
 Vehtari, Simpson, Gelman, Yao and Gabry (2024), with Zhang and Stephens's (2009) fit of the tail.
-The tests hold it to ArviZ, which loops over observations in Python.
+This is the inner loop of LOO from draws, and the tests hold it to ArviZ's values. ArviZ's `loo`
+loops over observations in Python, and on the same arrays it takes about three times the CPU time
+without computing a PIT (`python benchmarks/diagnostics.py loops`).
 """
 
 from __future__ import annotations
@@ -12,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from scipy import special
 
+MAX_K = 0.7  # above which importance ratios converge too slowly to be of use
+FEWEST_DRAWS = 25  # which leave five for the fit of the tail
 ROWS = 128  # observations at a time, which keeps the arrays in cache
 
 
@@ -39,7 +43,7 @@ def leave_one_out(log_likelihood: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 
 def pareto_k(log_ratios: np.ndarray) -> float:
-    """The tail index of one set of importance ratios; above 0.7 they are not to be trusted."""
+    """The tail index of one set of importance ratios; above `MAX_K` they are not to be trusted."""
     with np.errstate(all="ignore"):
         return float(_smooth(np.exp(log_ratios - log_ratios.max()).reshape(1, -1))[2][0])
 
@@ -47,8 +51,10 @@ def pareto_k(log_ratios: np.ndarray) -> float:
 def _smooth(ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The places of each row's largest ratios (at most 1), their smoothed values, and k̂."""
     draws = ratios.shape[1]
-    if draws < 25:
-        raise ValueError(f"LOO needs at least 25 draws and has {draws}; ask for more draws")
+    if draws < FEWEST_DRAWS:
+        raise ValueError(
+            f"LOO needs at least {FEWEST_DRAWS} draws and has {draws}; ask for more draws"
+        )
     n = int(min(3 * np.sqrt(draws), draws / 5))
     tail = np.argpartition(ratios, -n - 1, axis=1)[:, -n - 1 :]
     tail = np.take_along_axis(tail, np.take_along_axis(ratios, tail, 1).argsort(1), 1)

@@ -14,7 +14,7 @@ from ppl_inference.posteriors.sampled import Sampled
 from ppl_inference.samplers.chains import Chains
 
 NOISE, PRIOR = 0.5, 2.0
-# ArviZ 0.8 has older formulas for these than 1.x, which the summary follows.
+# ArviZ 0.8 computes these by older formulas than 1.x, which the summary follows.
 OTHER_FORMULA = ["sd", "mcse_sd"] if version("arviz-stats").startswith("0.") else []
 
 
