@@ -79,7 +79,7 @@ def test_a_point_guide_finds_the_mode():
 
 
 def test_the_renyi_bound_and_its_gradient_are_those_of_a_plain_multivariate_normal():
-    basis = np.asarray(jax.jit(lambda: dist.biject_to(GraphNormal(GRAPH).support)(np.eye(3)))())
+    basis = np.asarray(jax.jit(lambda: dist.biject_to(GraphNormal(GRAPH).support)(jnp.eye(3)))())
 
     def plain(y):
         mu = sample("mu", dist.Normal(0, 10))
