@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-import xarray as xr
-
 BEFORE_1 = version("arviz-stats").startswith("0.")
-_LEGACY = version("arviz").startswith("0.")
+LEGACY = version("arviz").startswith("0.")  # `import arviz` then wants the classes of old
 
 
 def loo_class() -> type:
@@ -22,25 +19,6 @@ def loo_class() -> type:
 def loo_record(**fields: Any) -> Any:
     """An instance of `loo_class`."""
     return loo_class()(**({"kind": "loo"} if BEFORE_1 else {}), **fields)
-
-
-def loo_for_users(record: Any) -> Any:
-    """The record in a form that whatever `import arviz` gives also takes."""
-    if not _LEGACY:
-        return record
-    from .arviz_legacy import Loo
-
-    return Loo(**vars(record))
-
-
-def tree_for_users(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
-    """The groups as a DataTree that whatever `import arviz` gives takes."""
-    tree = xr.DataTree.from_dict(groups)
-    if not _LEGACY:
-        return tree
-    from .arviz_legacy import InferenceTree
-
-    return InferenceTree(children=tree.children)
 
 
 def stacking_weights(results: dict[str, Any]) -> Any:

@@ -5,7 +5,6 @@ The tree is built with xarray directly: ArviZ's `from_dict` drops a site named l
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -13,13 +12,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..errors import warn
 from ..model import replay
 from ..model.call import Call
 from ..model.labels import axis_labels
 from ..posteriors.fitted import Fitted
 from ..samplers.nuts import require_run
 from . import priors
-from .arviz_versions import tree_for_users
+from .arviz_versions import LEGACY
 from .summary import chosen_sites
 
 LARGE_GROUP = 25_000_000  # values, above which a group is made only on request: 200 MB
@@ -57,10 +57,9 @@ def to_arviz(
         raise ValueError("this posterior no longer holds its rows, which the pointwise groups need")
     fits = count * replay.size_of(call, observed) <= LARGE_GROUP
     if not fits and None in (predictive, log_likelihood):
-        warnings.warn(
+        warn(
             "the predictive and log-likelihood groups would exceed 200 MB each, and are left out. "
-            "Pass predictive= and log_likelihood= to choose; .loo() does not need them.",
-            stacklevel=3,
+            "Pass predictive= and log_likelihood= to choose; .loo() does not need them."
         )
     predictive = bool(observed) and (fits if predictive is None else predictive)
     log_likelihood = bool(observed) and (fits if log_likelihood is None else log_likelihood)
@@ -103,7 +102,12 @@ def to_arviz(
         groups["posterior"].attrs["log_evidence"] = float(solution.log_evidence)
     if solution.chains is not None and solution.chains.pareto_k is not None:
         groups["posterior"].attrs["pareto_k"] = float(solution.chains.pareto_k)
-    return tree_for_users(groups)
+    tree = xr.DataTree.from_dict(groups)
+    if not LEGACY:
+        return tree
+    from .arviz_legacy import InferenceTree
+
+    return InferenceTree(children=tree.children)
 
 
 def tree_name(name: str) -> str:

@@ -10,7 +10,7 @@ from xarray import DataArray
 from ..model.call import Call
 from ..posteriors.sampled import loo_draws
 from ..samplers.psis import MAX_K
-from .arviz_versions import loo_for_users, loo_record
+from .arviz_versions import LEGACY, loo_record
 
 if TYPE_CHECKING:
     from ..posteriors.fitted import Fitted
@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 def loo(post: Fitted, call: Call) -> Any:
     """ArviZ's `ELPDData`, with two more pointwise fields: `pit` and, if exact, `leverage`."""
-    return loo_for_users(plain_loo(post, call))
+    record = plain_loo(post, call)
+    if not LEGACY:
+        return record
+    from .arviz_legacy import Loo
+
+    return Loo(**vars(record))
 
 
 def plain_loo(post: Fitted, call: Call) -> Any:
