@@ -18,6 +18,14 @@ _WIDE = 1e3  # the same, in sds of y
 _FLAT_IN_THE_SD = -0.5, 0.0  # the usual 1 / variance would give an improper posterior on wide data
 SIGNAL_TO_NOISE = 10.0  # the ratio of variances that the ridge prior expects
 FEWEST_ROWS = 3  # that show the spread of the data
+_SPARE_SHARE = 1 / 4  # least squares needs so many spare rows a column; with fewer it overfits
+_HIDDEN_MARGIN = 0.1  # a redundant column's prior outweighs its rounding error tenfold
+_RATE_BITS = 120  # the prior's rate lies so far below y², well under the 106 bits of its rounding
+_MOST_BITS = 1000  # a power of two that is safely inside the range of float64
+_INTERCEPT_WIDTH = 3  # the intercept's prior sd, in prior sds of all the effects together
+_NEARLY_CONSTANT = 0.999  # a cosine with the intercept at which 1 − cosine² loses three digits
+_MANY_SPARE = 30  # spare rows, from which Student's t is close to the normal
+_FEW_SPARE = 3  # the count of spare rows is held above it, so that the concentration stays positive
 _CONSTANT = 1e-11  # a column's sd over its size, below which the spread is rounding error
 
 
@@ -75,6 +83,7 @@ class DefaultPrior:
         return Parameters(scale, origin, 0.0, np.inf, concentration, rate)
 
     def _of_output(self, rows: Any, count: float) -> Parameters:
+        """The prior of one output, from its whitened rows and the number of its observations."""
         size = self.columns + self.intercept
         if not np.isfinite(rows.sum()):  # the backend names the entry that is not finite
             return self._flat(1.0, 1.0)
@@ -86,7 +95,7 @@ class DefaultPrior:
             lead = self.columns if self.intercept else None
             redundant, hidden = redundant_columns(rows[:, :size], lead)
             rank = size - redundant.sum()
-            if count - rank >= max(1, (rank - self.intercept) / 4):
+            if count - rank >= max(1, (rank - self.intercept) * _SPARE_SHARE):
                 prior = self._least_squares(rows, count, count - rank)
                 if not redundant.any():
                     return prior
@@ -94,16 +103,19 @@ class DefaultPrior:
                 # outweigh the rounding error in that column, and is otherwise vague.
                 unit = self._moments(rows, count)[1]
                 with np.errstate(divide="ignore"):
-                    scale = np.minimum(self._noise_units(unit) * VAGUE / unit[:size], 0.1 / hidden)
+                    scale = np.minimum(
+                        self._noise_units(unit) * VAGUE / unit[:size], _HIDDEN_MARGIN / hidden
+                    )
                 scale = np.where(redundant, scale, np.inf)
                 last = scale[-1] if self.intercept else np.inf
                 return prior._replace(scale=scale[: self.columns], intercept_scale=last)
         return self._few_rows(rows, count)
 
     def _least_squares(self, rows: Any, count: float, spare: float) -> Parameters:
+        """Flat priors on the coefficients, so that the posterior mean is least squares."""
         # A rate far below the rounding error of y, so that only a perfect fit feels it.
         typical = column_norms(rows[:, -1:])[0] / np.sqrt(max(count, 1))
-        rate = 2.0 ** np.clip(2 * np.frexp(typical)[1] - 120, -1000, 1000)
+        rate = 2.0 ** np.clip(2 * np.frexp(typical)[1] - _RATE_BITS, -_MOST_BITS, _MOST_BITS)
         return self._flat(_concentration(spare), rate)
 
     def _few_rows(self, rows: Any, count: float) -> Parameters:
@@ -123,7 +135,7 @@ class DefaultPrior:
             width = self._noise_units(unit) * _WIDE if self.known_noise else VAGUE
             concentration, rate = _concentration(0) - count / 2, unit[-1] ** 2
         scale = width / np.sqrt(max(self.columns, 1) if ridge else 1) / unit[: self.columns]
-        intercept_scale = 3 * width / unit[-2] if self.intercept else np.inf
+        intercept_scale = _INTERCEPT_WIDTH * width / unit[-2] if self.intercept else np.inf
         x_mean, y_mean = mean[: self.columns], -mean[-1]
         return Parameters(scale, x_mean, y_mean, intercept_scale, concentration, rate)
 
@@ -140,7 +152,7 @@ class DefaultPrior:
             mean, noise = ones @ rows / size[-2] ** 2, np.sqrt(count) / size[-2]
             along = np.abs(mean) * size[-2] / np.where(size > 0, size, 1.0)
             spread = size * np.sqrt(np.maximum(1 - along**2, 0))
-            for j in np.flatnonzero(along > 0.999):  # that difference has lost digits
+            for j in np.flatnonzero(along > _NEARLY_CONSTANT):  # that difference has lost digits
                 spread[j] = column_norms(to_dense(rows[:, [j]]) - mean[j] * ones[:, None])[0]
             spread[-2] = size[-2]
         root = np.sqrt(count) or 1.0
@@ -151,12 +163,12 @@ class DefaultPrior:
 
 
 def _concentration(spare: float) -> float:
-    """At 1, the posterior sds are the standard errors of least squares.
+    """The concentration of the noise's prior, given the rows beyond the number of coefficients.
 
-    With under 30 rows to spare that would make intervals too short, so it falls towards the
-    reference prior's 0.
+    At 1, the posterior sds are the standard errors of least squares. With few rows to spare that
+    would make intervals too short, so it falls towards the reference prior's 0.
     """
-    return min(1.0, max(spare, 3) / 30)
+    return min(1.0, max(spare, _FEW_SPARE) / _MANY_SPARE)
 
 
 def whitened_rows(intercept: bool, X: Any, y: np.ndarray | None, noise: Any) -> OutputRows:

@@ -22,6 +22,8 @@ from .graph_guides import (
     scored_for_a_guide,
 )
 
+_SUM_ROUNDING = 100  # in machine epsilons: what rounding may leave of a component's zero sum
+
 
 class GraphNormal(Distribution):
     """N(loc, scale² L†): values that differ little across heavy edges.
@@ -141,7 +143,7 @@ def _warn_isolated(graph: Graph) -> None:
         warnings.warn(
             f"GraphNormal: node {first} is isolated and pinned to zero (that is, to loc){others}. "
             "Connect it, or add an independent effect for each node.",
-            stacklevel=4,
+            stacklevel=4,  # past the constructor and NumPyro's metaclass, to the model's line
         )
 
 
@@ -187,7 +189,9 @@ class _ComponentsSumToZero(constraints.greater_than):
     def __call__(self, x: Any) -> jax.Array:
         x = _anew(x)
         loc = self.at(x).loc
-        return _is_balanced(self.graph, x, loc, 100 * jnp.finfo(jnp.result_type(x, loc)).eps)
+        return _is_balanced(
+            self.graph, x, loc, _SUM_ROUNDING * jnp.finfo(jnp.result_type(x, loc)).eps
+        )
 
     def __repr__(self) -> str:
         return "ComponentsSumToZero()"

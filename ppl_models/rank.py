@@ -23,6 +23,9 @@ _QR_RIDGE = 1e-11
 _GRAM_RIDGE = 1e-6
 _QUICK_QR = 4e9  # rows × columns²: a fraction of a second, so sparsity is not worth using
 _AFFORDABLE_QR = 1e12  # rows × columns²: about a minute
+_SPARSE_SHARE = 0.1  # of entries that are not zero; above it the Gram matrix is as good as dense
+_REGULAR = 1e3 * _QR_RIDGE  # an inverse condition number at which no pivot would feel the ridge
+_NEARLY_CONSTANT = 0.99  # a cosine with the intercept at which squaring loses two digits
 
 
 def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +48,11 @@ def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.nda
         unit = matrix[:, used] / norms[used]
 
     work, found = unit.shape[0] * len(used) ** 2, None
-    if sparse.issparse(unit) and work > _QUICK_QR and unit.nnz < 0.1 * np.prod(unit.shape):
+    if (
+        sparse.issparse(unit)
+        and work > _QUICK_QR
+        and unit.nnz < _SPARSE_SHARE * np.prod(unit.shape)
+    ):
         found = _doubling(_gram_pivots(unit, used[0] == lead), _GRAM_RIDGE)
     if found is None or (found[0].any() and work < _AFFORDABLE_QR):
         step = max(CHUNK // len(used), len(used))
@@ -62,7 +69,7 @@ def _is_plainly_regular(matrix: Any, norms: Any) -> bool:
     size = matrix.shape[1]
     if sparse.issparse(matrix) or not size <= len(matrix) <= size + 1 or np.tril(matrix, -1).any():
         return False
-    return lapack.dtrcon(matrix[:size] / norms)[0] > 1e3 * _QR_RIDGE
+    return lapack.dtrcon(matrix[:size] / norms)[0] > _REGULAR
 
 
 def _doubling(pivots: Callable[[float], np.ndarray], ridge: float) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +90,7 @@ def _gram_pivots(unit: sparse.csr_array, has_intercept: bool) -> Callable[[float
         ones = unit[:, [0]]
         along = (unit.T @ ones).toarray()[:, 0]
         along[0] = 0.0
-        along[np.abs(along) < 0.99] = 0.0
+        along[np.abs(along) < _NEARLY_CONSTANT] = 0.0
         unit = unit - ones @ sparse.csr_array(along[None])
         unit = unit @ sparse.diags_array(
             1 / np.maximum(column_norms(unit), _QR_RIDGE / _GRAM_RIDGE)

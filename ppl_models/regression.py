@@ -20,6 +20,8 @@ from .empirical import computed, empirical_prior
 from .frames import as_array
 from .sparse import SparseDesign
 
+_ASYMMETRY = 1e-8  # of a precision's largest entry: as much as inverting a covariance may leave
+
 
 class ReferenceVariance(dist.Distribution):
     """The unnormalised density v^(−concentration − 1) exp(−rate / v) of a variance."""
@@ -196,7 +198,7 @@ def _precision(value: Any, name: str, shape: tuple[int, ...]) -> Any:
     if isinstance(value, np.ndarray):
         try:
             root = np.linalg.cholesky(value)
-            np.testing.assert_allclose(value, value.T, atol=1e-8 * root.max() ** 2)
+            np.testing.assert_allclose(value, value.T, atol=_ASYMMETRY * root.max() ** 2)
         except (np.linalg.LinAlgError, AssertionError):
             raise ValueError(
                 f"{name} is not symmetric positive definite. For flat directions use "

@@ -18,6 +18,8 @@ from ..errors import warn
 from .arguments import Argument, cleaned, take
 from .containers import Key, Within, is_coordinate, is_lazy, label, parents
 
+_COLUMNS_SHOWN = 12  # in an error message, which should fit on a few lines
+
 
 class _Labels(NamedTuple):
     key: Key
@@ -141,7 +143,7 @@ def _places(key: Key, present: list[Any], columns: list[Any]) -> np.ndarray:
     if missing := [column for column in columns if column not in place]:
         raise ValueError(
             f"{label(key)} lacks the column {missing[0]!r} that the fit used. It has "
-            f"{present[:12]}."
+            f"{present[:_COLUMNS_SHOWN]}."
         )
     return np.array([place[column] for column in columns])
 

@@ -29,8 +29,9 @@ from .containers import (
 )
 from .named_axes import Axes, variables
 
-RESERVED = ("seed", "draws", "chains", "progress")
+RESERVED = ("seed", "draws", "chains", "progress")  # the backends' own keywords
 COPY_LIMIT = 2**19  # entries; a larger array is borrowed, and guarded by a checksum
+_HASHED_ROWS = 64  # enough to see a shuffle or a sort, at no cost beside the sum
 SEQUENCES = (list, tuple, range)  # left as they are, but they may have one entry a row
 _SCALARS = (float, int, str, np.generic, type(None))
 _PLAIN = (np.ndarray, *_SCALARS)
@@ -60,6 +61,7 @@ class Argument:
         return tuple(value.shape) if known else ()
 
     def for_model(self) -> Any:
+        """The value in the form in which the model receives it."""
         value = self.value
         if isinstance(value, np.ndarray):
             # JAX remembers an array's precision by its identity, so each run gets its own view.
@@ -70,6 +72,7 @@ class Argument:
         return value if self.axes is None else self.axes.around(value)
 
     def unchanged(self) -> bool:
+        """Whether a borrowed array still has its checksum. A copied one cannot change."""
         return self.checksum is None or self.checksum == _checksum(self.value)
 
 
@@ -141,7 +144,7 @@ def _entries(
 def assembled(
     names: tuple[str, ...], positional: int, arguments: Mapping[Key, Argument]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The model's positional and keyword arguments: the way back from `by_name`."""
+    """The model's positional and keyword arguments. This undoes `by_name`."""
     named = rebuilt((key, a.within, a.for_model()) for key, a in arguments.items())
     return [named.pop(name) for name in in_order(names, positional)], named
 
@@ -283,5 +286,5 @@ def _is_numeric(value: Any) -> bool:
 
 def _checksum(array: np.ndarray) -> tuple[int, int]:
     """The wrapping sum of all bit patterns, and a hash of spaced rows, which sees their order."""
-    spaced = array[:: max(1, len(array) // 64)]
+    spaced = array[:: max(1, len(array) // _HASHED_ROWS)]
     return int(array.view(np.uint64).sum()), zlib.crc32(spaced.tobytes())

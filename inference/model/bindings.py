@@ -46,6 +46,7 @@ class Bindings:
         return self._copied(self._model, {})
 
     def _copied(self, value: Any, done: dict[FunctionType, FunctionType]) -> Any:
+        """A callable like `value`, in which each function has its names bound as they were."""
         if isinstance(value, partial):
             return partial(self._copied(value.func, done), *value.args, **value.keywords)
         if isinstance(value, MethodType):
@@ -85,6 +86,7 @@ _EMPTY = CellType()
 
 
 def is_library(file: str) -> bool:
+    """Whether a source file is installed code, and not the user's own."""
     return file.startswith(_LIBRARIES)
 
 
@@ -110,6 +112,7 @@ class Vocabulary(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def vocabulary(code: CodeType) -> Vocabulary:
+    """The global names, attributes, strings and numbers in a function's code."""
     names, words, numbers, pending = [], set[str](), set(), list[Any]([code])
     while pending:
         item = pending.pop()

@@ -190,7 +190,11 @@ class Call:
         return self._labels[1]
 
     def require_finite(self, *, excuse_missing: bool = True) -> None:
-        """Raise if an argument holds an infinity, or a NaN that is not a missing observation."""
+        """Raise if an argument holds an infinity, or a NaN that is not a missing observation.
+
+        Args:
+            excuse_missing: whether anything may stand in a row whose observation is missing.
+        """
         for key, argument in self.arguments.items():
             value = argument.value
             if sparse.issparse(value):
@@ -234,6 +238,7 @@ class Call:
                 )
 
     def _in_missing_rows(self, value: np.ndarray, whole_rows: bool) -> np.ndarray:
+        """Which entries of an argument are missing observations, or lie in the rows of such."""
         excused = np.zeros(value.shape, bool)
         for observed in self.observed.values():
             gaps = np.isnan(observed)
@@ -246,7 +251,7 @@ class Call:
         return excused
 
     def has_gaps(self, site: str, value: Any) -> bool:
-        """Whether an observed value holds a NaN, or if JAX computes it, takes one from the data."""
+        """Whether the observed value of a site holds a NaN. The value may be a JAX tracer."""
         if not isinstance(value, jax.core.Tracer):
             return np.asarray(value).dtype.kind == "f" and bool(np.isnan(value).any())
         arrays = [a.value for a in self.arguments.values() if isinstance(a.value, np.ndarray)]
@@ -278,7 +283,7 @@ class Call:
 class _Supply(Messenger):
     """Give a model its empirical priors, and its observations as arrays.
 
-    It also gets the same random keys on every run, as under MCMC.
+    The model also gets the same random keys on every run, as it does under MCMC.
     """
 
     def __init__(self, priors: Mapping[str, Any] | None) -> None:
@@ -310,6 +315,7 @@ def float64(call: Call) -> Iterator[None]:
 
 
 def _place(argument: Argument, at: np.ndarray) -> str:
+    """Such as "row 3, column 'age'", for an error message."""
     if len(at) > 2:
         return f"index {tuple(at.tolist())}"
     row = f"row {at[0]}"

@@ -83,6 +83,7 @@ Within = tuple[Container, ...]  # the containers around an entry, the outermost 
 
 
 def path(key: Key) -> tuple[Any, ...]:
+    """A key as a tuple: the parameter's name, and then the steps."""
     return (key,) if isinstance(key, str) else key
 
 
@@ -92,6 +93,7 @@ def parents(key: Key) -> list[Key]:
 
 
 def is_coordinate(key: Key) -> bool:
+    """Whether an entry is a coordinate of an xarray object."""
     return type(path(key)[-1]) is Coordinate
 
 
@@ -167,6 +169,7 @@ def rebuilt(entries: Iterable[tuple[Key, Within, Any]]) -> dict[str, Any]:
 
 
 def _level(entries: list[tuple[tuple[Any, ...], Within, Any]]) -> dict[Any, Any]:
+    """The entries under their first steps, with the containers below those rebuilt."""
     found: dict[Any, Any] = {}
     deeper: dict[Any, list[Any]] = {}
     for steps, within, value in entries:

@@ -37,7 +37,7 @@ class Density:
             self.program, self._outputs = trace(self.traced, _arrays(like))
 
     def traced(self, point: Point) -> dict[str, Any]:
-        """The same in JAX."""
+        """The sites' log densities and values at a point, for JAX to trace."""
         sites, found = self.call.trace(point, masked=False, priors=self.priors), {}
         for name, site in sites.items():
             if kind := site_kind(site):
@@ -50,7 +50,7 @@ class Density:
         return self._evaluated(_arrays(point), apply_numpy)
 
     def nudged(self, point: Point, seed: int) -> dict[str, np.ndarray]:
-        """With every result slightly off, which shows how much rounding can matter there."""
+        """The values with a tiny random error in each step, to show how much rounding matters."""
         rng = np.random.default_rng(seed)
 
         def nudge(x: Any) -> Any:
@@ -70,6 +70,7 @@ class Density:
         return dict(zip(self._outputs, found, strict=True))
 
     def _terms(self, site: dict[str, Any], sites: dict[str, dict[str, Any]]) -> Any:
+        """The log density of a sample site, entry by entry."""
         name, fn, value = site["name"], site["fn"], site["value"]
         base, mask = unwrap(fn)
         joined = tuple(range(base.event_dim - fn.event_dim, 0))  # by `to_event`

@@ -95,7 +95,7 @@ def _text(entry: Any) -> str:
 
 
 def _column_axes(call: Rerunnable, key: Key) -> set[tuple[str, int]]:
-    """The axes that run over a frame's columns. A size that is equal by chance does not count."""
+    """The axes of sites that run over a frame's columns, and are not just as long by chance."""
     argument = call.arguments[key]
     if not isinstance(argument.value, np.ndarray):
         return set()

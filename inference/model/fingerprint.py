@@ -26,7 +26,10 @@ _REMEDY = (
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """Numbers and not code, so that it holds in another process and under other releases."""
+    """What a model computed at one point, and the settings that its code names.
+
+    It holds numbers and not code, so it stays valid in another process and under other releases.
+    """
 
     call: Call  # with a watch of its own, which is never started
     point: Point
@@ -39,6 +42,7 @@ class Fingerprint:
         return {name: value for name, value in vars(self).items() if name != "call"}
 
     def require_match(self, model: Callable[..., Any]) -> None:
+        """Raise unless the model has the fitted density and the fitted settings."""
         before = _settings(model)
         self.require_same_density(model)
         for name, now in _settings(model).items():
@@ -49,6 +53,7 @@ class Fingerprint:
                 )
 
     def require_same_density(self, model: Callable[..., Any]) -> None:
+        """Raise unless each site has the fitted value or density at the point."""
         call = replace(self.call, model=model)
         try:
             if self._plainly_the_same(call):
@@ -65,6 +70,7 @@ class Fingerprint:
             )
 
     def _plainly_the_same(self, call: Call) -> bool:
+        """The quick comparison, which allows for no rounding but that of another machine."""
         try:
             density = Density(call, self.point, self.priors)
         except TypeError:  # perhaps from such arrays; if not, it is raised again
@@ -73,6 +79,7 @@ class Fingerprint:
         return not any(narrow) and self._changed_site(density, nudge=False) is None
 
     def _changed_site(self, density: Density, *, nudge: bool) -> str | None:
+        """A site that differs. With `nudge`, the model's own rounding error is allowed for."""
         now = _digests(density(self.point))
         nudged = _digests(density.nudged(self.point, 0)) if nudge else now
         if odd := now.keys() ^ self.digests.keys():
@@ -87,7 +94,11 @@ class Fingerprint:
 def watch(
     call: Call, point: Point, density: Density | None = None, found: Mapping | None = None
 ) -> None:
-    """From now on, hold `call` to its present model. `found` is `density(point)`, if known."""
+    """Take the fingerprint of a call's model, and refuse any later change to the model.
+
+    Args:
+        found: `density(point)`, if it is already known.
+    """
     if is_self_contained(call.model):
         return  # it reads nothing but its arguments
     density = density or Density(call, point)
@@ -110,6 +121,7 @@ def watched_alone(call: Call) -> Call:
 
 
 def reopen(call: Call, stored: Mapping[str, Any]) -> None:
+    """Watch a loaded call, by the fingerprint that `Fingerprint.stored` gave."""
     call.watch.start(Fingerprint(replace(call, watch=Watch()), **stored), None)
 
 

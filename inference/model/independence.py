@@ -103,6 +103,7 @@ class RowTest:
 
     @property
     def _coupled(self) -> bool:
+        """Whether the site has no axis of independent rows that the changed arguments run along."""
         site = self.fitted.sites[self.site]
         return not self.axes or self.axis >= len(site.shape) - site.event_dim
 
@@ -137,6 +138,7 @@ class RowTest:
         return call if not spread or attempt(lambda: by_row.sites) is None else by_row
 
     def _is_changed_setting(self, key: Key, old: Argument) -> bool:
+        """Whether an argument has a new value and does not run over the rows of any site."""
         new = self.new.arguments[key]
         plain = isinstance(new.value, (float, int, str, np.number, np.ndarray, *SEQUENCES))
         if not plain or key in self._sizes or equal(old, new):
@@ -164,6 +166,7 @@ class RowTest:
         return signature(call, [self.site], self.at, self.fitted)[self.site]
 
     def _passes(self) -> bool:
+        """Whether each row keeps its distribution when old and new rows share a batch."""
         before, alone = self._signature(self._old), self._signature(self.new)
         parts = ["value"] * (self.new.sites[self.site].kind == "observed") + ["density", "weight"]
 
@@ -203,10 +206,11 @@ class RowTest:
 
     @cached_property
     def _row_axes(self) -> list[dict[Key, int]]:
-        """The arguments that run over the rows, by their axes: all that may, then those that do.
+        """Guesses at which arguments run over the rows, each with its axis. The widest is first.
 
-        One that is the same in both calls may have the length of the rows by chance. One that
-        was left out has no rows for the new call, unless only the observations are new.
+        The first guess has all that are as long as the rows, and the last only those that have
+        changed, since a length may be equal by chance. An argument that was left out has no rows
+        for the new call, unless only the observations are new.
         """
         old, new = self._old.arguments, self.new.arguments
         given = [k for k in new if k in old and (self.only_values or not self._is_inherited(k))]
@@ -220,6 +224,7 @@ class RowTest:
         return [every] if every == self.axes else [every, self.axes]
 
     def _is_inherited(self, key: Key) -> bool:
+        """Whether the new call took this argument over from the fit."""
         fitted = self.fitted.arguments
         return key in fitted and self.new.arguments[key].value is fitted[key].value
 

@@ -109,6 +109,7 @@ class MaskMissing(Messenger):
 
 
 def _observed_shape(name: str, given: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a site's observations. Raises if broadcasting would repeat them."""
     problem = f"site {name!r} observes values of shape {given}, but its distribution has {wanted}"
     try:
         shape = np.broadcast_shapes(given, wanted)

@@ -19,7 +19,7 @@ from numpyro.primitives import Messenger
 from .bindings import is_library, is_library_namespace, outer_names, vocabulary
 
 _QUICK_ENTRIES = 10_000  # of an array that is looked at for each streamed row
-_MOST = 10_000  # values; more than that are data and not settings
+_MOST_VALUES = 10_000  # more than that are data and not settings
 _SCALARS = int | float | str | None
 _PYTHON = "Python {}.{}".format(*sys.version_info)
 
@@ -52,7 +52,7 @@ def quick_look(model: Any) -> Callable[[], list[Any]] | None:
 
 def _everything(model: Any) -> Iterator[tuple[str, Any]]:
     """The plain values, and the objects of libraries, which are not looked into."""
-    return islice(_reached(model, "the model", frozenset(), set()), _MOST)
+    return islice(_reached(model, "the model", frozenset(), set()), _MOST_VALUES)
 
 
 def _reached(

@@ -15,7 +15,7 @@ from ppl_models.frames import is_xarray
 from .arguments import Argument, assembled, by_name, cleaned, join, take
 from .containers import Key, is_lazy, is_one_array, label
 
-_FAN_IN = 8
+_FAN_IN = 8  # results in one merge: few enough to hold at once, and the tree stays shallow
 
 
 class Partitions:
@@ -99,6 +99,7 @@ class Partitions:
         return found
 
     def arguments(self, rows: Mapping[Key, Any]) -> tuple[tuple, dict[str, Any]]:
+        """The model's arguments, with these rows in place of the lazy ones."""
         return self._arguments(rows)
 
     def map(self, function: Callable[[int, tuple, dict[str, Any]], Any]) -> list[Any]:

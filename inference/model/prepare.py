@@ -68,7 +68,10 @@ def _forms(kinds: set[str]) -> list[frozenset[str]]:
 
 
 def _first_that_runs(bound: Callable[[frozenset[str]], Call], forms: list[frozenset[str]]) -> Call:
-    """Failing all, this raises the error on plain arrays, after the one on the data as given."""
+    """The call in the first form of the data that the model runs on.
+
+    If there is none, this raises the error on plain arrays, caused by the one on the data as given.
+    """
     errors = {}
     for kept in forms:
         try:

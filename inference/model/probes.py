@@ -27,7 +27,7 @@ ROUNDING = 1e-9  # two runs on batches of other sizes differ by less than this s
 
 
 def hiding_rows(call: Call, lengths: set[int]) -> list[Key]:
-    """The arguments that are no arrays, and have one inside that is as long as the rows."""
+    """The arguments that are not arrays, but hold an array that is as long as the rows."""
     found = []
     for key, argument in call.arguments.items():
         if not argument.shape and not isinstance(argument.value, np.ndarray):
@@ -75,7 +75,7 @@ def columns_of(value: Any) -> list[np.ndarray]:
 
 
 def _telling_rows(column: np.ndarray) -> np.ndarray:
-    """The first row of each group in a column; failing groups, its least and its greatest."""
+    """The rows to keep: each group's first, or with no groups the least and the greatest."""
     if column.dtype.kind in "OUS":
         names = column.tolist()[::-1]
         first = attempt(lambda: dict(zip(names, range(len(names))[::-1], strict=True))) or {}

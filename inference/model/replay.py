@@ -34,6 +34,7 @@ def require_room(draws: int, size: int, remedy: str) -> None:
 
 
 def size_of(call: Call, sites: Sequence[str]) -> int:
+    """The number of entries of these sites together."""
     return sum(prod(call.sites[site].shape) for site in sites)
 
 
@@ -106,6 +107,7 @@ class Replayer:
             self._batch = compile_with_data(batch, *self._inputs(0), 0, *extra, effort=1)
 
     def batches(self, seed: int, *extra: Any) -> Iterator[Any]:
+        """The results, for a bounded number of draws at a time."""
         for start in range(0, self.n, self._step):
             found = self._batch(*self._inputs(start), int(seed), *extra)
             yield jax.tree.map(lambda x, left=self.n - start: x[:left], found)
@@ -126,6 +128,7 @@ class Replayer:
 
 
 def site_key(call: Call, name: str, key: jax.Array) -> jax.Array:
+    """A random key for one site, which does not depend on which other sites are drawn."""
     return jax.random.fold_in(key, list(call.sites).index(name))
 
 
@@ -142,7 +145,7 @@ def redraw(site: dict[str, Any], key: jax.Array) -> Any:
 
 
 def moments(site: dict[str, Any], key: jax.Array) -> tuple[Any, Any]:
-    """A site's mean and variance given its parents; failing those, a draw and zero."""
+    """A site's mean and variance given its parents, or if it has none, a draw and zero."""
     if site["type"] == "sample":
         with suppress(NotImplementedError), np.errstate(all="ignore"):  # they may be infinite
             return pointwise(site).mean, pointwise(site).variance

@@ -18,6 +18,8 @@ from .fingerprint import watch
 _NEGLIGIBLE = 1e-3  # nats: a tenth of a percent of the density
 _RELATIVE = 1e-9  # of the sum of the terms' sizes, which compressed rows keep to 11 digits
 _FAR_OUT = 1e-4  # of how far a point lies below the posterior: as much of an error in a precision
+_TWO_LIBRARIES = 1e-7  # of a site's largest term: special functions differ between JAX and SciPy
+_NUDGES = 4  # random runs, the worst of which stands for the rounding error
 _UNDERFLOW = -1e100  # a lower log density counts as −∞, since one side may have overflowed
 # Past these, compiling would take over 0.3 s, or JAX's copy of the data would count.
 _COMPILED_OPERATIONS = 400
@@ -74,12 +76,15 @@ def _differ(read: float, own: float, allowed: float) -> bool:
 def _rounding(density: Density, point: Point) -> float:
     """How far rounding alone can move NumPyro's density, as where large numbers cancel."""
     own = _total(density, density(point))[0]
-    moves = [abs(_total(density, density.nudged(point, seed))[0] - own) for seed in range(4)]
+    moves = [abs(_total(density, density.nudged(point, seed))[0] - own) for seed in range(_NUDGES)]
     return float(np.nan_to_num(moves, nan=0.0, posinf=0.0).max())
 
 
 def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.ndarray]) -> None:
-    """The density runs in NumPy, as the reader does. So JAX runs it too if an operation is new."""
+    """Have JAX compute the density too, if it has a kind of operation that is not yet confirmed.
+
+    The density and the reading of the model both run in NumPy, so they would share a wrong form.
+    """
     ops = list(_operations(density.program))
     kinds = {_kind(op) for op in ops if op.numpy}
     entries = sum(prod(np.shape(c)) for c in density.program.constants.values())
@@ -102,7 +107,7 @@ def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.nda
 
 def _alike(first: np.ndarray, second: np.ndarray, rounding: float) -> bool:
     size = np.abs(1.0 * second[np.isfinite(second)]).max(initial=0)
-    return np.allclose(first, second, 0, 1e-7 * size + rounding, equal_nan=True)
+    return np.allclose(first, second, 0, _TWO_LIBRARIES * size + rounding, equal_nan=True)
 
 
 def _operations(program: Program) -> Iterator[Op]:

@@ -9,6 +9,8 @@ from .bindings import Bindings
 
 
 class Fingerprint(Protocol):
+    """What `Watch` needs of the record of a fitted model."""
+
     def require_match(self, model: Callable[..., Any]) -> None:
         """Raise unless this model is the fitted one."""
 
@@ -17,10 +19,10 @@ class Fingerprint(Protocol):
 
 
 class Watch:
-    """Shared by a fitted call and all the calls that are made from it.
+    """Notices that a fitted model has changed. It is shared by all calls made from the fitted one.
 
-    Each use of a result raises a doubt, which costs nothing. The doubt is settled against the
-    fingerprint only if the model is then run.
+    Each use of a result calls `doubt`, which costs nothing. Only if the model is then run does
+    `verify` compare it with its fingerprint.
     """
 
     def __init__(self) -> None:
@@ -29,16 +31,22 @@ class Watch:
         self._in_doubt = self._as_it_is_now = False
 
     def start(self, fingerprint: Fingerprint, fitted: Callable[..., Any] | None) -> None:
-        """`fitted` is the model if it is known to match, and None for a reopened result."""
+        """Begin to watch. `fitted` is the model if it is known to match, or None after a load."""
         self.fingerprint = fingerprint
         self._bindings = None if fitted is None else Bindings(fitted)
         self._in_doubt = fitted is None
 
     def doubt(self, *, as_it_is_now: bool = False) -> None:
-        """With `as_it_is_now`, a name that was bound anew must not change the density either."""
+        """Have the model verified before its next run.
+
+        Args:
+            as_it_is_now: whether it must also match with the present values of its global
+                names, and not only with the values that they had in the fit.
+        """
         self._in_doubt, self._as_it_is_now = self.fingerprint is not None, as_it_is_now
 
     def verify(self, model: Callable[..., Any]) -> None:
+        """Raise `ModelChangedError` if the model is in doubt and no longer matches."""
         if self._in_doubt:
             self.fingerprint.require_match(fitted := self.as_fitted(model))
             if self._as_it_is_now and fitted is not model:
@@ -47,4 +55,5 @@ class Watch:
             self._in_doubt = False
 
     def as_fitted(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        """The model, with its global and enclosing names bound as they were in the fit."""
         return self._bindings.model() if self._bindings else model

@@ -19,7 +19,10 @@ from .program import Op, Program
 
 @dataclass(frozen=True)
 class Dependence:
-    """A value is affine in any set of sites that holds no clashing pair."""
+    """The sites that a value reads. It is affine in any set of them that holds no clash.
+
+    A clash is one site in which the value is nonlinear, or two that multiply each other.
+    """
 
     reads: frozenset[str] = frozenset()
     clashes: Mapping[frozenset[str], Op] = field(default_factory=dict)  # one site, or two

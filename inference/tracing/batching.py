@@ -12,7 +12,7 @@ import numpy as np
 from .program import Program, trace
 
 ENTRIES = 2**19  # in a working array, which should stay in the cache
-_BATCH = 256
+_BATCH = 256  # points; with more, Python's cost for each operation no longer counts
 
 
 class Batched:

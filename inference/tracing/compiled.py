@@ -29,7 +29,8 @@ def _compile(program: _Program, effort: int) -> Any:
     return lowered.compile({"xla_backend_optimization_level": effort})
 
 
-_cached = lru_cache(maxsize=32)(_compile)
+_PROGRAMS_KEPT = 32  # enough for the fits and reports of a few models, and their memory is bounded
+_cached = lru_cache(maxsize=_PROGRAMS_KEPT)(_compile)
 
 
 def compile_with_data(

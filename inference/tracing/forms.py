@@ -13,6 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+# These four choose between two ways to the same result, by their cost.
+_QUICK_SORT = 1000  # keys; fewer are sorted faster than a table of them is made
+_DENSE_SLACK = 4  # a dense table is used if it is at most so many times the size of its source
+_MOST_TERMS = 8  # a longer sum is merged, so that a loop's cost stays linear in its steps
+_LARGE_BLOCK = 100_000  # entries; a larger dense block would be slow to copy into a sparse one
+
 
 class PerEntry(NamedTuple):
     """One monomial in each entry. Both arrays broadcast to the form's shape."""
@@ -55,6 +61,7 @@ def spread(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def one_lane(block: Block) -> Block:
+    """The same block with one column of keys, and so a matrix that is block-diagonal and sparse."""
     lanes = block.keys.shape[1]
     if lanes == 1:
         return block
@@ -79,13 +86,14 @@ def entries(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def is_finite(form: Form) -> bool:
+    """Whether all the numbers in a form are finite."""
     stored = (term.values if isinstance(term, PerEntry) else term.matrix for term in form.terms)
     return all(np.isfinite(x.data if sparse.issparse(x) else x).all() for x in stored)
 
 
 def renumber(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys in order, and each key's place among them."""
-    if keys.size < 1000 or keys.max() > 4 * keys.size:
+    if keys.size < _QUICK_SORT or keys.max() > _DENSE_SLACK * keys.size:
         return np.unique(keys, return_inverse=True)
     present = np.zeros(keys.max() + 1, bool)
     present[keys] = True
@@ -123,6 +131,7 @@ def moved(form: Form, move: Callable[[np.ndarray], np.ndarray]) -> Form:
 
 
 def reshaped(form: Form, shape: tuple[int, ...]) -> Form:
+    """The same entries in another shape."""
     if shape == form.shape:
         return form
 
@@ -136,6 +145,7 @@ def reshaped(form: Form, shape: tuple[int, ...]) -> Form:
 
 
 def broadcast(form: Form, shape: tuple[int, ...]) -> Form:
+    """The form, broadcast to a shape."""
     if form.shape == shape or all(isinstance(term, PerEntry) for term in form.terms):
         return Form(shape, form.terms)
     if form.size == prod(shape):
@@ -166,6 +176,7 @@ def joined(forms: Sequence[Form]) -> Form:
 
 
 def added(first: Form, second: Form, shape: tuple[int, ...]) -> Form:
+    """The sum of two forms, broadcast to `shape`."""
     terms = list(broadcast(first, shape).terms)
     for term in broadcast(second, shape).terms:
         for i, other in enumerate(terms if type(term) is PerEntry and term.keys.size == 1 else ()):
@@ -174,8 +185,8 @@ def added(first: Form, second: Form, shape: tuple[int, ...]) -> Form:
                 break
         else:
             terms.append(term)
-    if len(terms) > 8:  # a long sum, as in a loop: merge all but the large dense terms
-        large = [isinstance(t[0], np.ndarray) and t[0].size > 1e5 for t in terms]
+    if len(terms) > _MOST_TERMS:  # merge all but the large dense terms
+        large = [isinstance(t[0], np.ndarray) and t[0].size > _LARGE_BLOCK for t in terms]
         kept = [t for t, big in zip(terms, large, strict=True) if big and isinstance(t, Block)]
         rest = Form(shape, tuple(t for t in terms if not any(t is k for k in kept)))
         terms = [*kept, gathered(rest.size, *entries(rest))]
@@ -201,6 +212,7 @@ def scaled(form: Form, factor: np.ndarray, shape: tuple[int, ...]) -> Form:
 
 
 def scale_rows(matrix: Any, factors: np.ndarray) -> Any:
+    """A dense or CSR matrix with each row multiplied by its factor."""
     if not sparse.issparse(matrix):
         return matrix * factors[:, None]
     data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
@@ -216,6 +228,7 @@ def collected(form: Form, destination: np.ndarray, shape: tuple[int, ...]) -> Fo
 
 
 def summed(form: Form, axes: Sequence[int]) -> Form:
+    """The sum over some axes."""
     shape = tuple(n for axis, n in enumerate(form.shape) if axis not in axes)
     trailing = sorted(axes) == list(range(len(shape), len(form.shape)))
     terms: list[Term] = []
@@ -247,7 +260,7 @@ def multiplied(matrix: np.ndarray, form: Form) -> Form:
             terms.append(Block(matrix if unit else matrix * term.values.ravel(), keys))
         else:
             inner, keys = gathered(form.size, *entries(Form(form.shape, (term,))))
-            if lanes == 1 and inner.shape[1] <= 4 * inner.shape[0]:
+            if lanes == 1 and inner.shape[1] <= _DENSE_SLACK * inner.shape[0]:
                 terms.append(Block(matrix @ inner.toarray(), keys))
             else:
                 outer = one_lane(Block(matrix, np.zeros(form.shape, int))).matrix

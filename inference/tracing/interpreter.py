@@ -47,14 +47,17 @@ class Interpreter:
         self._numbers = count()
 
     def sampled_input(self, shape: tuple[int, ...]) -> Taped:
+        """A new input of the tape, for a sampled site of this shape."""
         self.tape.inputs.append(variable := next(self._numbers))
         return Taped(variable, self.monomials.entries(variable, shape))
 
     def run(self, program: Program, arguments: Sequence[Any]) -> list[Any]:
+        """The program's outputs, each in the simplest of the four kinds of value."""
         with np.errstate(all="ignore"):
             return program.run(arguments, self._apply)
 
     def form(self, value: Any) -> Form:
+        """An array, a `Taped` or a `Form` as a form."""
         if type(value) is Form:
             return value
         return value.form if type(value) is Taped else self.monomials.constant(value)
@@ -162,6 +165,7 @@ class Interpreter:
         return None
 
     def _move(self, op: Op, operands: list[Any]) -> list[Form]:
+        """The outputs of an operation that only picks out and rearranges entries."""
         parts = [self.form(operands[i]) for i in op.data]
         if primitives.keeps_order(op.eqn):
             return [forms.reshaped(parts[0], op.eqn.outvars[0].aval.shape)]

@@ -1,7 +1,6 @@
 """Every array among the arguments gets the same checks, whatever it is wrapped in."""
 
 import pickle
-import warnings
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -11,14 +10,12 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
-import polars as pl
 import pytest
 import xarray as xr
 from numpyro import sample
 
 from ppl_inference import exact
 from ppl_inference.model.prepare import prepare
-from ppl_models import linear_regression
 
 rng = np.random.default_rng(0)
 T, GROUP, OFFSET = rng.uniform(1, 5, 30), np.arange(30) % 3, rng.uniform(40, 60, 30)
@@ -198,207 +195,3 @@ def test_a_recurring_batch_sees_the_static_part_of_a_pytree():
     for i in range(26, 30):
         post = post.update(Node(T[i], Y[i], float(factors[i])))
     assert post.mean["w"] == pytest.approx(slope(T * factors, Y), rel=1e-12)
-
-
-DESIGN = xr.DataArray(np.c_[T, OFFSET], {"row": np.arange(30), "col": ["a", "b"]})
-SIGNAL = xr.DataArray(Y, {"row": np.arange(30)})
-
-
-def by_values(X, y=None):
-    w = sample("w", dist.Normal().expand([2]))
-    sample("y", dist.Normal(X.values @ w), obs=None if y is None else y.values)
-
-
-def as_matrix(X, y=None):
-    sample("y", dist.Normal(X @ sample("w", dist.Normal().expand([2]))), obs=y)
-
-
-@pytest.mark.parametrize("model", [linear_regression, by_values, as_matrix])
-def test_the_axes_of_a_data_array_are_matched_by_name_and_label(model):
-    post = exact(model, DESIGN, SIGNAL)
-    wanted = post.predict().mean["y"]
-    for new in DESIGN[:2], DESIGN[:2].sel(col=["b", "a"]), DESIGN[:2, ::-1].T:
-        np.testing.assert_allclose(post.predict(new).mean["y"], wanted[:2])
-    np.testing.assert_allclose(post.predict(DESIGN[3, ::-1]).mean["y"], wanted[3:4])
-    with pytest.raises(ValueError, match="X lacks the column 'b'"):
-        post.predict(DESIGN.assign_coords(col=["a", "c"]))
-    with pytest.raises(ValueError, match="X and y have different row labels"):
-        exact(model, DESIGN, SIGNAL[::-1])
-    with pytest.raises(ValueError, match="X and y have row labels that match only in part"):
-        post.update(DESIGN[1:5], SIGNAL[2:6])
-
-
-def test_a_coordinate_is_data_too():
-    def elapsed(start):
-        return lambda y: line((y.day - start(y)).values / np.timedelta64(1, "D"), y.values)
-
-    y = xr.DataArray(Y, {"day": pd.date_range("2020-01-01", periods=30)})
-    post = exact(elapsed(lambda y: np.datetime64("2020-01-01")), y[:20]).update(y[20:])
-    assert post.mean["w"] == pytest.approx(slope(np.arange(30.0), Y))
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        exact(elapsed(lambda y: y.day.min()), y[:20]).update(y[20:21])
-
-
-def by_column(X, y):
-    line(X["x"].values, y["y"].values)
-
-
-TABLE = pd.DataFrame({"x": T, "y": Y}, pd.date_range("2020-01-01", periods=30))
-
-
-@pytest.mark.parametrize("model", [linear_regression, by_column])
-def test_row_labels_that_contradict_the_positions_are_refused(model):
-    X, y = TABLE[["x"]], TABLE[["y"]]
-    with pytest.raises(ValueError, match=r"X and y .* only in part: row 0 is labelled 2020-01-01"):
-        exact(model, X[:-1], y[1:])
-    with pytest.raises(ValueError, match="the same ones, in another order"):
-        exact(model, X, y[::-1])
-    with pytest.raises(ValueError, match="only in part"):
-        exact(model, X, y).update(X[:3], y[1:4])
-
-
-def test_a_default_index_that_partly_matches_gets_a_warning_at_the_callers_line():
-    table = TABLE.reset_index(drop=True)
-    with pytest.warns(UserWarning, match="only in part.*paired by position") as said:
-        post = exact(line, table.x[:-1], table.y[1:])
-    assert [warning.filename for warning in said] == [__file__]
-    assert post.mean["w"] == pytest.approx(slope(T[:-1], Y[1:]))
-
-
-def test_labels_that_agree_or_are_unrelated_pass_in_silence():
-    gaps = pd.Index([np.nan, *range(29)])
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        prepare(line, (TABLE.x, pd.Series(Y)), {})
-        prepare(line, (pd.Series(T, gaps), pd.Series(Y, gaps)), {})
-        other = TABLE.rename(columns={"y": "z"})
-        prepare(linear_regression, (TABLE, other), {})
-
-
-def test_a_frame_that_the_model_gets_has_its_columns_in_the_fits_order():
-    post = exact(lambda X, y=None: line(X.values[:, 0], y), TABLE, Y)
-    np.testing.assert_allclose(post.predict(TABLE[["y", "x"]]).mean["y"], slope(T, Y) * T)
-
-
-@pytest.mark.parametrize("rows", [1, 30])
-def test_a_per_row_argument_that_is_left_out_is_named(rows):
-    post = exact(line, T[:rows], Y[:rows], offset=OFFSET[:rows])
-    wanted = slope(T[:rows], (Y - OFFSET)[:rows]) * T
-    np.testing.assert_allclose(post.predict(T, offset=OFFSET).mean["y"], wanted + OFFSET)
-    np.testing.assert_allclose(post.predict(T, offset=0.0).mean["y"], wanted)
-    for leave_out in lambda: post.predict(T[:rows]), lambda: post.update(T[:2], Y[:2]):
-        with pytest.raises(ValueError, match="Pass offset for the new rows"):
-            leave_out()
-
-
-@pytest.mark.parametrize(
-    ("pack", "unpack", "said"),
-    [
-        (dict, lambda d: d, r"Pass d\['offset'\]"),
-        (Pair, Pair._asdict, r"Pass d\.offset"),
-        (Record, lambda d: {"x": d.x, "y": d.y, "offset": d.offset}, r"Pass d\.offset"),
-        (
-            lambda **columns: pd.DataFrame(columns),
-            lambda d: {name: d[name].values for name in d},
-            "d lacks the column 'offset'",
-        ),
-    ],
-)
-def test_a_per_row_entry_that_is_left_out_is_named(pack, unpack, said):
-    post = exact(lambda d: line(**unpack(d)), pack(x=T, y=Y, offset=OFFSET))
-    found = post.predict(pack(x=T[:2], offset=OFFSET[:2])).mean["y"]
-    np.testing.assert_allclose(found, slope(T, Y - OFFSET) * T[:2] + OFFSET[:2])
-    with pytest.raises(ValueError, match=said):
-        post.predict(pack(x=T[:2]))
-
-
-def test_an_argument_that_shifts_the_observations_is_needed_only_with_them():
-    def model(x, y=None, baseline=0.0):
-        line(x, None if y is None else y - baseline)
-
-    post = exact(model, T, Y, OFFSET)
-    assert post.predict(T[:1]).mean["y"] == pytest.approx(slope(T, Y - OFFSET) * T[0])
-    with pytest.raises(ValueError, match="Pass baseline for the new rows"):
-        post.update(T, Y)
-
-
-def test_an_argument_with_its_rows_on_another_axis_is_not_taken_over():
-    def model(x, y=None, offsets=(0.0, 0.0)):
-        line(x, y, offsets[0] + offsets[1])
-
-    with pytest.raises(ValueError, match="If offsets has an entry for each row, pass it"):
-        exact(model, T, Y, [OFFSET, T]).predict(T[::-1])
-
-
-def test_two_sites_take_new_rows_in_different_numbers():
-    def model(parts):
-        w = sample("w", dist.Normal(0, 5))
-        for k, (x, y) in enumerate(parts):
-            sample(f"y{k}", dist.Normal(w * x), obs=y)
-
-    parts = list(zip(*(np.split(x, [10, 20, 21]) for x in (T, Y)), strict=True))
-    assert exact(model, parts[:2]).update(parts[2:]).mean["w"] == pytest.approx(slope(T, Y))
-
-
-def test_a_model_of_fixed_size_takes_new_rows_of_that_size():
-    post = exact(lambda x, y: line(x.reshape(30), y), T, Y).update(T[::-1], Y)
-    assert post.mean["w"] == pytest.approx(slope(np.r_[T, T[::-1]], np.r_[Y, Y]))
-    with pytest.raises(ValueError, match=BATCH_BOUND):
-        exact(lambda x, y: line(x.reshape(30) - x.mean(), y), T, Y).update(T + 1, Y)
-
-
-def test_a_new_frame_may_hold_its_numbers_in_another_type():
-    post = exact(lambda d, y=None: line(d["x"].to_numpy(), y), pl.DataFrame({"x": T}), Y)
-    assert post.predict(pl.DataFrame({"x": [2]})).mean["y"] == pytest.approx(2 * slope(T, Y))
-
-
-def test_transformed_observations_may_be_left_out():
-    post = exact(lambda x, n=None: line(x, None if n is None else np.log1p(n)), T, GROUP)
-    assert post.predict(T[:1]).mean["y"] == pytest.approx(slope(T, np.log1p(GROUP)) * T[0])
-
-
-@pytest.mark.parametrize("rows", [1, 2])
-def test_a_setting_as_long_as_the_rows_by_chance_carries_over(rows):
-    def model(x, y=None, powers=(0,)):
-        w = sample("w", dist.Normal().expand([len(powers)]))
-        sample("y", dist.Normal(x[:, None] ** np.array(powers) @ w), obs=y)
-
-    powers = (1, 2)[:rows]
-    post = exact(model, T[:rows], Y[:rows], powers).update(T[rows:], Y[rows:])
-    np.testing.assert_allclose(post.mean["w"], exact(model, T, Y, powers).mean["w"])
-
-
-def test_rows_may_get_their_own_value_of_a_setting():
-    post = exact(line, T, Y, offset=1.0)
-    found = post.predict(T[:3], offset=OFFSET[:3]).mean["y"]
-    np.testing.assert_allclose(found, slope(T, Y - 1) * T[:3] + OFFSET[:3])
-
-
-def test_a_sound_model_is_no_longer_run_from_the_third_batch():
-    post = exact(lambda d: line(d.x, d.y), Pair(T, Y))
-    for i in range(2):
-        post = post.update(Pair(T[i], Y[i]))
-    traced = []
-
-    def listen(event, *_, **__):
-        traced.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    post.update(Pair(T[2], Y[2]))
-    quiet = not traced
-    post.update(Pair(T[:2], Y[:2]))
-    jax.monitoring.unregister_event_duration_listener(listen)
-    assert quiet
-    assert traced
-
-
-def test_a_pseudo_observation_counts_once_if_the_model_refuses_made_up_data():
-    def model(share, y):
-        if (share > 1).any():
-            raise ValueError("a share is at most 1")
-        w = sample("w", dist.Normal())
-        sample("anchor", dist.Normal(w), obs=0.0)
-        sample("y", dist.Normal(w * share), obs=y)
-
-    post = exact(model, [1.0, 0.5], Y[:2]).update([1.0], Y[2:3])
-    assert post.std["w"] ** -2 == pytest.approx(1 + 1 + 2.25)

@@ -6,7 +6,8 @@ import pytest
 from numpyro import handlers, sample
 from oracle import by_autodiff
 
-from ppl_inference import exact
+from ppl_inference import analyze, exact
+from ppl_inference.model.families import FAMILIES, Family, Residuals
 
 rng = np.random.default_rng(0)
 A, Y = rng.normal(size=(4, 4)), rng.normal(size=4)
@@ -38,3 +39,34 @@ def test_a_weight_larger_than_a_site_counts_its_density_once_for_each_entry(hand
             sample("z", dist.LogNormal(a, 1), obs=2.0)
 
     assert_solved(model)
+
+
+class Shifted(dist.Normal):
+    """N(loc + 1, scale²), which no entry of the table covers."""
+
+    def log_prob(self, value):
+        return super().log_prob(value - 1)
+
+    def sample(self, key, sample_shape=()):
+        return super().sample(key, sample_shape) + 1
+
+    @property
+    def mean(self):
+        return super().mean + 1
+
+
+@pytest.mark.parametrize("moments", [None, lambda fn: (fn.loc + 1, fn.scale)])
+def test_one_entry_in_the_table_adds_a_family(moments, monkeypatch):
+    def model(y=None):
+        sample("y", Shifted(sample("a", dist.Normal()), 1.0).expand([4]), obs=y)
+
+    assert analyze(model, Y).sampled_sites == ("a",)
+    family = Family(lambda fn, value: Residuals(fn.loc + 1 - value, fn.scale), moments=moments)
+    monkeypatch.setitem(FAMILIES, Shifted, family)
+    assert analyze(model, Y).exact_sites == ("a",)
+    post, mean = exact(model, Y), (Y - 1).sum() / 5
+    assert post.mean["a"] == pytest.approx(mean, abs=1e-12)
+    # Without moments the prediction comes from 4,000 draws, with a standard error of 0.007.
+    predicted, tolerance = post.predict(), 1e-12 if moments else 0.03
+    np.testing.assert_allclose(predicted.mean["y"], mean + 1, atol=tolerance)
+    np.testing.assert_allclose(predicted.std["y"], 1.2**0.5, atol=tolerance)

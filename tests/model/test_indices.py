@@ -258,3 +258,36 @@ def test_a_new_value_below_the_first_bin_is_refused():
     post = exact(model_of(lambda z, x: z[np.digitize(x, [0, 1, 2]) - 1]), Y + 0.125, Y)
     with pytest.raises(IndexError, match="gets the index -1 from its data"):
         post.predict([-7.5])
+
+
+def test_a_missing_row_with_no_group_gets_no_prediction():
+    post = exact(plain, np.append(GROUP, -1), np.append(Y, np.nan))
+    with pytest.raises(IndexError, match="pandas' code"):
+        post.predict()
+
+
+def test_a_nan_that_is_cast_to_an_index_is_no_group():
+    def cast(group, y=None):
+        plain(jnp.asarray(group).astype(int), y)
+
+    post = exact(cast, np.append(GROUP, np.nan), np.append(Y, np.nan))
+    np.testing.assert_allclose(post.mean["z"], exact(plain, GROUP, Y).mean["z"])
+    with pytest.raises(IndexError, match="group has NaN at row 1"):
+        post.predict([0.0, np.nan])
+    with pytest.raises(IndexError, match="group has NaN at row 12"):
+        exact(cast, np.append(GROUP, np.nan), np.append(Y, 1.0))
+
+
+def test_nuts_checks_indices_that_the_model_closes_over():
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        nuts(lambda y: plain(GROUP + 1, y), Y)
+
+
+def test_a_missing_code_is_not_added_to_the_last_group():
+    def totals(group):
+        parts = sample("parts", dist.Normal().expand([len(group)]))
+        sample("y", dist.Normal(jnp.zeros(3).at[group].add(parts), 1), obs=np.ones(3))
+
+    assert exact(totals, GROUP).mean["parts"] == pytest.approx(0.2)
+    with pytest.raises(IndexError, match="pandas' code"):
+        exact(totals, np.append(GROUP, -1))

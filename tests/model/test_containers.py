@@ -1,16 +1,15 @@
-"""Rows and codes that reach the model by less usual ways get the same checks."""
+"""Rows that reach the model inside objects, mappings or frames get the same checks."""
 
 from collections import UserDict
 from types import MappingProxyType
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import sample
 
-from ppl_inference import exact, nuts
+from ppl_inference import exact
 
 T, GROUP = np.arange(1.0, 13), np.arange(12) % 3
 
@@ -53,24 +52,6 @@ def grouped(group, y=None):
     sample("y", dist.Normal(sample("u", dist.Normal().expand([3]))[group], 1), obs=y)
 
 
-def test_a_missing_row_with_no_group_gets_no_prediction():
-    post = exact(grouped, np.append(GROUP, -1), np.append(T, np.nan))
-    with pytest.raises(IndexError, match="pandas' code"):
-        post.predict()
-
-
-def test_a_nan_that_is_cast_to_an_index_is_no_group():
-    def cast(group, y=None):
-        grouped(jnp.asarray(group).astype(int), y)
-
-    post = exact(cast, np.append(GROUP, np.nan), np.append(T, np.nan))
-    np.testing.assert_allclose(post.mean["u"], exact(grouped, GROUP, T).mean["u"])
-    with pytest.raises(IndexError, match="group has NaN at row 1"):
-        post.predict([0.0, np.nan])
-    with pytest.raises(IndexError, match="group has NaN at row 12"):
-        exact(cast, np.append(GROUP, np.nan), np.append(T, 1.0))
-
-
 @pytest.mark.parametrize("kind", [UserDict, MappingProxyType])
 def test_any_plain_mapping_is_taken_apart(kind):
     def model(data):
@@ -89,18 +70,3 @@ def test_other_categories_than_the_fits_are_named():
     post = exact(coded, pd.DataFrame({"c": pd.Categorical(list("abc") * 4)}), T)
     with pytest.raises(ValueError, match="other categories"):
         post.predict(pd.DataFrame({"c": pd.Categorical(["c", "b"])}))
-
-
-def test_nuts_checks_indices_that_the_model_closes_over():
-    with pytest.raises(IndexError, match="index 3 is out of range"):
-        nuts(lambda y: grouped(GROUP + 1, y), T / 7)
-
-
-def test_a_missing_code_is_not_added_to_the_last_group():
-    def totals(group):
-        parts = sample("parts", dist.Normal().expand([len(group)]))
-        sample("y", dist.Normal(jnp.zeros(3).at[group].add(parts), 1), obs=np.ones(3))
-
-    assert exact(totals, GROUP).mean["parts"] == pytest.approx(0.2)
-    with pytest.raises(IndexError, match="pandas' code"):
-        exact(totals, np.append(GROUP, -1))
