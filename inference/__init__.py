@@ -1,7 +1,10 @@
 """Exact inference for NumPyro models, graph learning, and the checks on both."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from .storage.format_1 import OldNames
 
 if TYPE_CHECKING:
     from .api.analyze import analyze
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
     from .api.fit import fit
     from .api.graph_fit import GraphFit
     from .api.learn_graph import learn_graph
+    from .api.load import load
     from .api.marginalize import marginalize, recover
     from .api.nuts import nuts
     from .api.posterior import Posterior
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
     from .errors import ImproperPosteriorError, NotConjugateError
     from .model.structure import Structure
     from .posteriors.prediction import Prediction
+
+sys.meta_path.insert(0, OldNames())  # for the modules that pickles of the first release name
 
 # Names load on first use, so that importing the package does not import pandas or ArviZ.
 _MODULES = {
@@ -35,10 +41,12 @@ _MODULES = {
     "exact": "api.exact",
     "fit": "api.fit",
     "learn_graph": "api.learn_graph",
+    "load": "api.load",
     "marginalize": "api.marginalize",
     "nuts": "api.nuts",
     "recover": "api.marginalize",
     "report": "api.report",
+    "restore": "api.load",  # not public, but pickles name it
 }
 
 __all__ = [
@@ -55,6 +63,7 @@ __all__ = [
     "exact",
     "fit",
     "learn_graph",
+    "load",
     "marginalize",
     "nuts",
     "recover",

@@ -11,9 +11,11 @@ from ..graphs.field import Field
 from ..graphs.fit import LearnedGraph
 from ..graphs.stability import edge_stability
 from ..posteriors.prediction import Prediction
+from ..storage.archive import Stored
+from ..storage.writing import Storable, stored_graph
 
 
-class GraphFit(LearnedGraph):
+class GraphFit(LearnedGraph, Storable):
     """The most probable graph of a model. Nodes are in the order of the signals' columns."""
 
     def denoise(self, readings: Any) -> Prediction:
@@ -35,6 +37,9 @@ class GraphFit(LearnedGraph):
         length follows the autocorrelation. A half that looks like noise counts as no edges.
         """
         return replace(self, stability=edge_stability(self, splits, block, seed))
+
+    def stored(self, *, for_pickle: bool) -> Stored:
+        return stored_graph(self, for_pickle=for_pickle)
 
     def _repr_html_(self) -> str:
         from ..graphs.report import graph_card

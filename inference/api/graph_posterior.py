@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class GraphPosterior(Posterior):
     """A `Posterior` whose sites `weights` and `edge` can be read as a table of pairs."""
 
+    stored_as = "graph posterior"
+
     @property
     def edges(self) -> pd.DataFrame:
         """Every permitted pair, likeliest first, with its probability of being an edge.

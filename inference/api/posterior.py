@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..model.fingerprint import reopen
 from ..model.partitions import Partitions
 from ..posteriors.fitted import Fitted
 from ..posteriors.prediction import Prediction
+from ..storage.archive import Stored
+from ..storage.writing import Storable, stored_posterior
 
 if TYPE_CHECKING:
     import pandas as pd
     from xarray import DataTree
 
-FORMAT = 2  # of pickles
 
-
-class Posterior(Fitted):
+class Posterior(Fitted, Storable):
     """A fitted model. It is immutable: `update` and `forget` return a new one.
 
     The diagnostics are imported on use, since pandas and ArviZ take long to load.
     """
 
-    def __reduce__(self) -> tuple:
-        parts = (self.solution, self.batches, self.method, self.structure, self.has_rows)
-        fingerprint = self.layout.watch.fingerprint
-        return restore, (FORMAT, type(self), *parts, fingerprint and fingerprint.stored())
+    stored_as: ClassVar[str] = "posterior"
+
+    def stored(self, *, for_pickle: bool) -> Stored:
+        return stored_posterior(self, self.stored_as, for_pickle=for_pickle)
 
     def predict(self, *args: Any, **kwargs: Any) -> Prediction:
         """The predictive distribution for new arguments, or with none, for the fitted ones.
@@ -68,16 +67,3 @@ class Posterior(Fitted):
         from ..diagnostics.summary import posterior_html
 
         return posterior_html(self)
-
-
-def restore(version: int, kind: type[Posterior], *parts: Any) -> Posterior:
-    """What a pickle calls. Its name and place are part of the stored format."""
-    if version > FORMAT:
-        raise ValueError(
-            f"this posterior was stored in format {version} by a later release; upgrade "
-            "numpyro-exact."
-        )
-    posterior = kind(*parts[:-1])
-    if parts[-1] is not None:
-        reopen(posterior.batches.first, parts[-1])
-    return posterior

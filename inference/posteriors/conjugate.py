@@ -265,6 +265,10 @@ class Conjugate:
         return found
 
     def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
+        return self.values_at(*self.sample_coordinates(n, seed))
+
+    def sample_coordinates(self, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates and the noise variances, with one draw in each row."""
         require_room(n, self.size, "Ask for fewer draws.")
         rng, solved = np.random.default_rng(seed), self.solved
         draws, variance = self.gaussian.noise(rng, n), np.ones((n, 1))
@@ -272,7 +276,7 @@ class Conjugate:
             variance = solved.b / rng.gamma(solved.a, size=(n, len(solved.a)))
             draws *= np.sqrt(variance)[:, self.group if len(solved.a) > 1 else [0]]
         draws += solved.point[:-1]
-        return self.values_at(draws, variance)
+        return draws, variance
 
     def draws(self, chains: int = 4, length: int = 1000, seed: int = 0) -> dict[str, np.ndarray]:
         drawn = self.sample(chains * length, seed)
@@ -287,7 +291,7 @@ class Conjugate:
         for site, shape in self.shapes.items():
             values, start = draws[:, start : start + prod(shape)], start + prod(shape)
             if self.call.sites[site].coordinates is not None:
-                matrix = Design(self._values[site], np.arange(self.size + 1)).sparse
+                matrix = Design(self.site_forms[site], np.arange(self.size + 1)).sparse
                 values = (matrix[:, :-1] @ draws.T).T
                 values += matrix[:, [-1]].toarray().T
             found[site] = values.reshape(n, *self.call.sites[site].shape)
@@ -311,8 +315,8 @@ class Conjugate:
         return self.as_draws(MONTE_CARLO_DRAWS)
 
     @cached_property
-    def _values(self) -> dict[str, Any]:
-        """The forms of the sites that are not plain coordinates."""
+    def site_forms(self) -> dict[str, Any]:
+        """The forms of the sites that are not plain coordinates, or None if not linear."""
         names = [n for n in self.shapes if self.call.sites[n].coordinates is not None]
         names += self.deterministic
         program, shapes = read_values(
@@ -327,7 +331,7 @@ class Conjugate:
     def _form(self, site: str) -> Form | None:
         if site in self.shapes and self.call.sites[site].coordinates is None:
             return inputs(Interpreter(self.size), self.shapes, list(self.shapes))[site]
-        form = self._values[site]
+        form = self.site_forms[site]
         return None if form is None or self.groups_of(form) is None else form
 
 

@@ -67,9 +67,15 @@ class Sampled:
         return None
 
     def sample(self, n: int, seed: int) -> dict[str, np.ndarray]:
-        """Draws picked at random; they repeat only if `n` exceeds what the chains hold."""
+        return self.picked(n, seed)
+
+    def picked(self, n: int, seed: int, also: Sequence[str] = ()) -> dict[str, np.ndarray]:
+        """Random draws of the latent sites, and of those in `also` that the chains hold.
+
+        They repeat only if `n` exceeds the number of draws in the chains.
+        """
         replay.require_room(n, replay.size_of(self.call, self.latent), "Ask for fewer draws.")
-        draws = self._draws()
+        draws = self._draws(also)
         order = np.random.default_rng(seed).permutation(len(draws[self.latent[0]]))
         return {site: values[np.resize(order, n)] for site, values in draws.items()}
 

@@ -2,7 +2,6 @@
 
 import pickle
 from functools import partial
-from pathlib import Path
 
 import jax.numpy as jnp
 import networkx as nx
@@ -16,7 +15,6 @@ from numpyro import deterministic, plate, sample
 from scipy import stats
 
 from ppl_inference import exact
-from ppl_inference.api.posterior import restore
 from ppl_models import GraphNormal, linear_regression
 
 rng = np.random.default_rng(0)
@@ -144,30 +142,6 @@ def test_a_posterior_is_immutable_and_survives_pickling():
     np.testing.assert_allclose(first.predict().mean["y"], first.predict(X[:200]).mean["y"])
     with pytest.raises(ValueError, match="read-only"):
         first.mean["w"][0] = 1
-
-
-def test_format_one_still_opens():
-    streamed, sampled = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
-    design = np.arange(12.0).reshape(6, 2) ** 2
-    wanted = exact(linear_regression, design, np.arange(6.0), **KNOWN)
-    assert_same(streamed.update(design[5], 5.0), wanted)
-    np.testing.assert_allclose(
-        sampled.predict(design).mean["y"], wanted.predict().mean["y"], atol=0.4
-    )
-    with pytest.raises(ValueError, match="format 3 by a later release"):
-        restore(3, type(wanted))
-
-
-def test_format_one_keeps_its_priors_of_linear_regression():
-    """The default, `prior_scale` and `prior_precision`, with what the first release gave."""
-    design = np.cos(np.arange(36.0).reshape(12, 3) ** 2)
-    y = design @ [1, 2, 3] + np.sin(np.arange(12.0) ** 2)
-    stored = Path(__file__).with_name("format_1_regression.pickle").read_bytes()
-    for post, elpd, interval in pickle.loads(stored):
-        post = pickle.loads(pickle.dumps(post))
-        assert post.loo().elpd == pytest.approx(elpd, rel=1e-12)
-        found = post.update(design[10:], y[10:]).predict(design).interval()["y"]
-        np.testing.assert_allclose(found, interval, rtol=1e-10)
 
 
 def test_what_needs_the_rows_says_so_or_takes_them_again():

@@ -1,0 +1,43 @@
+"""Store each case with its answers, so that later releases are held to them.
+
+    PYTHONPATH=tests python -m storage.make_fixtures 1 FOLDER   # with commit 6374487 installed
+    PYTHONPATH=tests python -m storage.make_fixtures 2 FOLDER
+
+The fixtures in `format_1` and `format_2` stand for files that users have. Never make them again.
+"""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+from ppl_inference import analyze, cross_check
+
+from . import cases
+
+
+def main(version, folder):
+    folder.mkdir(exist_ok=True)
+    answers, results = {}, {name: cases.make(name) for name in cases.NAMES}
+    for name, result in results.items():
+        # Asked first, so that what a result has cached is stored too.
+        answers[name] = {k: x.tolist() for k, x in cases.answers(name, result).items()}
+        if version == 2:
+            result.save(folder / f"{name}.npz")
+        if version == 1 or name in ("areal", "streamed", "fit", "factor"):
+            (folder / f"{name}.pickle").write_bytes(pickle.dumps(result))
+    if version == 1:
+        others = {
+            "structure": analyze(cases.multilevel, cases.GROUP, cases.X, cases.Y),
+            "check": cross_check(results["plain"], **cases.RUN),
+            "graph_check": cross_check(results["smooth"]),
+        }
+        for name, other in others.items():
+            (folder / f"{name}.pickle").write_bytes(pickle.dumps(other))
+            answers[name] = {"text": repr(other)}
+    lines = (f"{json.dumps(name)}: {json.dumps(found)}" for name, found in answers.items())
+    (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))
