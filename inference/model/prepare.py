@@ -80,7 +80,7 @@ def _first_that_runs(bound: Callable[[frozenset[str]], Call], forms: list[frozen
             if kept - {"list"}:
                 _require_arrays_at_sites(call)
             return call
-        except Exception as error:  # type checkers raise their own kinds; if no form runs, so do we
+        except Exception as error:  # of any kind, as from beartype; raised below if no form runs
             errors[kept] = error
     raise errors[frozenset()] from errors[max(forms, key=len)]
 

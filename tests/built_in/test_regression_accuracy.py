@@ -1,6 +1,6 @@
 """Ill-conditioned least squares keeps its digits. The data are made here, and mpmath is the truth.
 
-The normal equations would miss the bound on every problem but the plain quintic.
+The normal equations would miss the bound on every one of these problems.
 """
 
 from functools import cache
