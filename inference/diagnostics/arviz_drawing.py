@@ -95,7 +95,7 @@ def band(
         ci_prob=prob,
         point_estimate="mean",
         visuals={
-            "ci_band": {"color": BAND, "alpha": 1},
+            "ci_band": {"color": BAND, "alpha": 1, "linewidth": 1},
             "observed_scatter": {"color": BLUE, "alpha": 1, "size": size},
             "pe_line": False,
             **_NO_LABELS,

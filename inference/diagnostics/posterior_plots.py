@@ -166,8 +166,12 @@ def ranks(result: Fitted | Check) -> Figure:
     if isinstance(result, Check):
         sizes = result.table["ess"].to_numpy()
     else:
-        sizes = np.concatenate([ess(by_parameter(chains.draws[site])) for site in sites])
-    entries = [_entry(chains, sites, at) for at in np.argsort(sizes)[:PANELS]]
+        draws = (by_parameter(chains.draws[site]) for site in sites)
+        sizes = np.concatenate([np.where(np.ptp(x, (1, 2)) > 0, ess(x), np.inf) for x in draws])
+    # A constant, such as a zero of a Cholesky factor, has an infinite size and no ranks to show.
+    shown = np.clip(np.sum(~np.isinf(sizes)), 1, PANELS)
+    order = np.argsort(np.nan_to_num(sizes))[:shown]
+    entries = [_entry(chains, sites, at) for at in order]
     fig, axes = panels([entry_label(post.layout, site, at) for site, at, _ in entries])
     # The band holds for independent draws, so the chains are thinned.
     count, length = entries[0][2].shape

@@ -107,3 +107,9 @@ def test_one_observation_of_one_parameter_is_drawn():
     post = exact(line, X[:1, :1], Y[:1])
     for draw in plots.predictive, plots.replicates, plots.calibration, plots.influence:
         assert "<svg" in draw(post)._repr_html_()
+
+
+def test_ranks_leave_out_an_entry_that_is_constant():
+    draws = {"w": line_draws(X, Y, (2, 100))["w"] * [1, 0, 1]}
+    figure = plots.ranks(from_draws(line, (X, Y), draws))
+    assert {ax.get_title() for ax in figure.axes} == {"w[0]", "w[2]"}
