@@ -22,13 +22,15 @@ from ..posteriors.prediction import Prediction
 from ..posteriors.sampled import Sampled
 from ..posteriors.solution import LeaveOneOut
 from ..samplers.chains import Chains
-from ..samplers.convergence import FAILED_DIVERGENCES, FAILED_ESS, FAILED_R_HAT, MAX_R_HAT, MIN_ESS
+from ..samplers.convergence import MAX_R_HAT, MIN_ESS
+from ..samplers.nuts import MAX_DIVERGED, UNMIXED_R_HAT
 from ..samplers.psis import MAX_K
 from .check import Check
 from .priors import declared_unnormalised
 
 LEVEL = 0.001  # of each test of fit; a flagged departure must also be large enough to matter
 FEWEST_ROWS = 20  # below which SciPy's test of kurtosis is not valid
+FAILED_ESS = 40  # effective draws, with which a mean is known only to a sixth of its sd
 PICTURE_DRAWS = 500  # a picture needs fewer draws than an estimate
 REPLICATES = 20  # simulated data sets that a plot overlays; no fewer are made
 SIMULATED_VALUES = 200_000  # in all those data sets, which is plenty for a smooth band
@@ -125,14 +127,14 @@ def sampler_findings(post: Fitted, table: pd.DataFrame) -> Iterator[Finding]:
     r_hat = table["r_hat"][table["sd"] > 0].fillna(np.inf)
     if len(r_hat):
         text = f"At most {r_hat.max():.3f}, for {r_hat.idxmax()}; up to {MAX_R_HAT} is good."
-        yield Finding(_grade(r_hat.max(), MAX_R_HAT, FAILED_R_HAT), "R-hat", text)
+        yield Finding(_grade(r_hat.max(), MAX_R_HAT, UNMIXED_R_HAT), "R-hat", text)
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1).fillna(0)
     text = f"At least {ess.min():,.0f}, for {ess.idxmin()}; {MIN_ESS} or more is good."
     yield Finding(_grade(-ess.min(), -MIN_ESS, -FAILED_ESS), "Effective draws", text)
     if "diverging" in chains.stats:
         diverging = chains.stats["diverging"]
         text = f"{diverging.sum():,} in {diverging.size:,} transitions."
-        yield Finding(_grade(diverging.mean(), 0, FAILED_DIVERGENCES), "Divergences", text)
+        yield Finding(_grade(diverging.mean(), 0, MAX_DIVERGED), "Divergences", text)
     if chains.pareto_k is not None:
         verdict = f"up to {MAX_K} is good"
         if chains.pareto_k >= MAX_K:  # `fit` keeps such a proposal only if its weights are bounded

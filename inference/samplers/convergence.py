@@ -14,10 +14,6 @@ from scipy import fft
 # Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021) recommend these two limits.
 MIN_ESS = 400
 MAX_R_HAT = 1.01
-# Beyond these a sampler has failed, and is not merely in doubt.
-FAILED_ESS = 40  # a mean is then known to a sixth of its sd at best
-FAILED_R_HAT = 1.1  # the lenient limit that was long the custom
-FAILED_DIVERGENCES = 0.01  # as a share of the transitions; a stray few are common
 
 
 def ess(x: np.ndarray) -> np.ndarray:
