@@ -202,3 +202,13 @@ def assert_same(found, wanted, rtol=1e-9):
             np.testing.assert_array_equal(found[question], value, err_msg=question)
         else:
             np.testing.assert_allclose(found[question], value, rtol, rtol / 100, err_msg=question)
+
+
+def assert_as_recorded(name, found, recorded):
+    """Against answers that another release, of this package or of SciPy, gave."""
+    if name in ("smooth", "log_degree", "dask_graph"):
+        # `denoise` first fits three scales by finite differences. Fresh fits under SciPy 1.17 and
+        # 1.18 differ there by 5e-6, with no storage involved.
+        found, recorded = dict(found), dict(recorded)
+        np.testing.assert_allclose(found.pop("denoised"), recorded.pop("denoised"), atol=1e-4)
+    assert_same(found, recorded)

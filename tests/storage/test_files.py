@@ -87,7 +87,7 @@ def test_what_was_stored_in_format_two_still_gives_its_answers(file):
         result = load(file, cases.users_model(name))
     if name in cases.GRAPHS and name.startswith("dask"):
         del wanted["signals"], wanted["readings"]
-    cases.assert_same(cases.answers(name, result, lazy_rows=False), wanted)
+    cases.assert_as_recorded(name, cases.answers(name, result, lazy_rows=False), wanted)
     if cases.users_model(name) and file.suffix == ".npz":
         np.testing.assert_allclose(load(file).mean["w"], wanted["mean w"], rtol=1e-9)
 

@@ -27,14 +27,14 @@ def opened(name):
 def test_it_gives_the_answers_of_the_first_release(name):
     result = opened(name)
     assert isinstance(result, GraphFit if name in cases.GRAPHS else Posterior)
-    cases.assert_same(cases.answers(name, result), ANSWERS[name])
+    cases.assert_as_recorded(name, cases.answers(name, result), ANSWERS[name])
 
 
 @pytest.mark.parametrize("name", ["default_prior", "wrapped", "record", "nuts", "factor"])
 def test_it_can_be_saved_in_the_present_format(name, tmp_path):
     opened(name).save(tmp_path / "new.npz")
     result = load(tmp_path / "new.npz", cases.users_model(name))
-    cases.assert_same(cases.answers(name, result), ANSWERS[name])
+    cases.assert_as_recorded(name, cases.answers(name, result), ANSWERS[name])
 
 
 def test_once_saved_it_refuses_another_model(tmp_path):
