@@ -16,7 +16,7 @@ from .chains import Chains, Run
 from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
 from .nuts import QUIET_SECONDS, Sampler, warn_if_unmixed
-from .psis import pareto_k
+from .psis import MAX_K, pareto_k
 from .search import Effort, Landscape, search, shares
 from .target import Target
 
@@ -24,7 +24,6 @@ IMPORTANCE_LIMIT = 16  # sampled parameters; with more, NUTS is the better sampl
 _FEWEST_PROPOSALS = 2000  # to judge a proposal by
 _EFFICIENT = 0.25  # effective proposals for each draw, which leaves 1,000 of the default 4,000
 _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to, or to start from
-_MAX_K = 0.7  # above which importance ratios converge too slowly (Vehtari and others, 2024)
 _LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
 _MOST_THINNING = 16  # proposals for each draw, where NUTS could not take over
 
@@ -59,7 +58,7 @@ class _Trial(NamedTuple):
 
     @property
     def passes(self) -> bool:
-        tail_is_safe = self.k_hat < _MAX_K or self.heaviest < _LIGHT
+        tail_is_safe = self.k_hat < MAX_K or self.heaviest < _LIGHT
         return tail_is_safe and self.efficiency * self.thinning > _EFFICIENT
 
     def describe(self, modes: int) -> str:
@@ -67,7 +66,7 @@ class _Trial(NamedTuple):
         return (
             "importance sampling"
             + f" over {modes} modes" * (modes > 1)
-            + f" (k̂ = {self.k_hat:.2f}{excuse * (self.k_hat >= _MAX_K)})"
+            + f" (k̂ = {self.k_hat:.2f}{excuse * (self.k_hat >= MAX_K)})"
         )
 
 

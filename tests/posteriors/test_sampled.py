@@ -9,7 +9,7 @@ import pytest
 from diagnostics.cases import NOISE, from_draws, line, line_answer, line_data, line_draws
 from scipy import stats
 
-from ppl_inference import nuts
+from ppl_inference import Prediction, nuts
 from ppl_inference.model import replay
 from ppl_inference.model.prepare import prepare
 from ppl_inference.posteriors import sampled
@@ -90,7 +90,7 @@ def test_predictions_match_the_closed_form_also_in_small_blocks(post, monkeypatc
     new = 6 * line_data(rows=7, seed=1)[0]
     mean, cov = line_answer(X, Y)
     centre, sd = new @ mean, np.sqrt(NOISE**2 + np.einsum("ij,jk,ik->i", new, cov, new))
-    prediction = post.solution.predict(prepare(line, (new,), {}))
+    prediction = Prediction(post.solution.predict(prepare(line, (new,), {})))
     assert np.all(np.abs(prediction.mean["y"] - centre) < 4 * sd / np.sqrt(4000))
     np.testing.assert_allclose(prediction.std["y"], sd, rtol=0.04)
     ends = stats.norm.ppf([[0.1], [0.9]], centre, sd)
