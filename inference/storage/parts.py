@@ -12,6 +12,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -74,7 +75,9 @@ def _of_python(value: Any) -> Parts | None:
 
 def _of_numbers(value: Any) -> Parts | None:
     if type(value) is np.ndarray and value.dtype == object:
-        return "objects", {"shape": list(value.shape), "items": value.ravel().tolist()}
+        items = value.ravel().tolist()
+        alike = _of_labels(items) if value.ndim == 1 else None
+        return alike or ("objects", {"shape": list(value.shape), "items": items})
     if type(value) is np.ndarray and value.dtype == np.dtypes.StringDType():
         return "strings", {"items": value.astype(object)}
     if type(value) is np.recarray:
@@ -96,6 +99,17 @@ def _of_numbers(value: Any) -> Parts | None:
         form["matrix"] = isinstance(value, sparse.spmatrix)
         return "sparse", form | {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
     return None
+
+
+def _of_labels(items: list[Any]) -> Parts | None:
+    """Row labels of one type as whole arrays, since there may be millions of them."""
+    kinds = set(map(type, items))
+    if kinds == {tuple} and len(set(map(len, items))) == 1 and items[0]:
+        levels = [list(map(itemgetter(i), items)) for i in range(len(items[0]))]
+        return "tuples", {"levels": [_objects([len(items)], level) for level in levels]}
+    if kinds == {dt.date}:
+        return "dates", {"ordinals": np.fromiter(map(dt.date.toordinal, items), int)}
+    return tables.of_times(items) if len(kinds) == 1 else None
 
 
 def _of_others(value: Any) -> Parts | None:
@@ -187,6 +201,8 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "utc offset": dt.timezone,
     "time zone": ZoneInfo,
     "objects": _objects,
+    "tuples": lambda levels: np.fromiter(zip(*levels, strict=True), object),
+    "dates": lambda ordinals: np.fromiter(map(dt.date.fromordinal, ordinals.tolist()), object),
     "strings": lambda items: items.astype(np.dtypes.StringDType()),
     "record array": lambda array: array.view(np.recarray),
     "scalar": lambda dtype, value: np.array(value, dtype)[()],

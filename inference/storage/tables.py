@@ -27,6 +27,17 @@ def taken_apart(value: Any) -> Parts | None:
     return _of_arrow(value, sys.modules[library]) if library == "pyarrow" else None
 
 
+def of_times(items: list[Any]) -> Parts | None:
+    """Objects of one type as a column, if they are times that agree in their zone and unit."""
+    pd, first = sys.modules.get("pandas"), items[0]
+    if pd and type(first) is pd.Timestamp and is_known_zone(first.tz):
+        if all(x.unit == first.unit and x.tzinfo == first.tzinfo for x in items):
+            return "time objects", {"column": pd.DatetimeIndex(items).as_unit(first.unit).array}
+    elif pd and type(first) is pd.Period and all(x.freq == first.freq for x in items):
+        return "time objects", {"column": pd.PeriodIndex(items).array}
+    return None
+
+
 def zone_name(zone: dt.tzinfo) -> str | None:
     """The IANA name of a zone from zoneinfo or pytz."""
     return getattr(zone, "key", None) or getattr(zone, "zone", None)
@@ -192,6 +203,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "multi-index": lambda levels, codes, names: _pandas().MultiIndex(levels, codes, names=names),
     "categorical": lambda **parts: _pandas().Categorical.from_codes(**parts),
     "times": lambda utc, zone: _pandas().DatetimeIndex(utc, tz="UTC").tz_convert(zone).array,
+    "time objects": lambda column: np.asarray(column.astype(object)),
     "nullable": _nullable,
     "text": _text,
     "periods": lambda ordinals, frequency: (

@@ -121,6 +121,17 @@ def test_a_frame_comes_back_with_its_types_and_its_index(index, path):
     pd.testing.assert_series_equal(through_a_file(frame["category"], path), frame["category"])
 
 
+def test_many_labels_are_stored_as_whole_arrays(path):
+    hours = pd.date_range("2024-10-26", periods=500, freq="h", tz="Europe/Paris")
+    local = hours.tz_localize(None)
+    pairs = pd.MultiIndex.from_arrays([local, hours])
+    for labels in (hours.to_numpy(), pairs.to_numpy(), local.to_period("h").to_numpy(), hours.date):
+        assert list(map(repr, through_a_file(labels, path))) == list(map(repr, labels))
+        assert path.stat().st_size < 20 * len(labels)
+    mixed = np.array([hours[0], hours[0].tz_convert("UTC"), hours[0].as_unit("s")], object)
+    assert [(x.tz, x.unit) for x in through_a_file(mixed, path)] == [(x.tz, x.unit) for x in mixed]
+
+
 def test_sparse_matrices_and_networks_come_back(path):
     for matrix in (sparse.coo_array(np.eye(2, 3)), sparse.csc_matrix(np.eye(2, dtype=bool))):
         found = through_a_file(matrix, path)
