@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import sys
+import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
 
 from ..errors import ModelChangedError
+from ..tracing.program import user_line
 
 T = TypeVar("T")
 
@@ -31,11 +32,14 @@ def attempt(probe: Callable[[], T]) -> T | None:
             return probe()
     except ModelChangedError:
         raise
-    except MODEL_ERRORS + _polars_errors():
-        return None
+    except Exception as error:
+        if isinstance(error, MODEL_ERRORS) or _raised_by_the_users_code(error):
+            return None
+        raise
 
 
-def _polars_errors() -> tuple[type[Exception], ...]:
-    """Those of Polars derive from no built-in kind. A model that can raise one has imported it."""
-    errors = sys.modules.get("polars.exceptions")
-    return (errors.PolarsError,) if errors else ()
+def _raised_by_the_users_code(error: Exception) -> bool:
+    """A model, its type checker or its frame library may refuse with an exception of any class."""
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    lines = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return not isinstance(error, MemoryError) and bool(user_line(lines))

@@ -73,13 +73,14 @@ class Conjugate:
     data_sites: tuple[str, ...]
     empirical: EmpiricalPrior | None = None  # with it, read `priors` and not `prior` or `noise`
     closed: bool = False  # to further rows, since its prior follows the data and cannot be redone
+    prior_is_current: bool = True  # whether `prior` and `noise` were computed for these very data
 
     def __reduce__(self) -> tuple:
         return type(self), tuple(getattr(self, f.name) for f in fields(self))
 
     def with_data(self, data: Rows, call: Call) -> Self:
         fixed = (self.shapes, self.zero_sum, self.noise, self.prior)
-        return type(self)(call, *fixed, data, self.data_sites, self.empirical, self.closed)
+        return type(self)(call, *fixed, data, self.data_sites, self.empirical, self.closed, False)
 
     @cached_property
     def empirical_priors(self) -> dict[str, Any]:
@@ -89,7 +90,7 @@ class Conjugate:
     @cached_property
     def priors(self) -> tuple[Rows, NoisePrior | None]:
         """The priors of the block and of the noise that go with these data."""
-        if self.empirical is None:
+        if self.empirical is None or self.prior_is_current:
             return self.prior, self.noise
         return self.empirical.priors(self.call, self.empirical_priors)
 

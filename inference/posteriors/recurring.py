@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..errors import ModelChangedError
-from ..model.attempts import MODEL_ERRORS
+from ..model.attempts import attempt
 from ..model.batches import Batches
 from ..model.call import Call
 from ..model.containers import Key
@@ -18,7 +17,6 @@ from ..model.named_values import quick_look
 T = TypeVar("T")
 _KINDS_KEPT = 16  # a stream of ever new shapes gains nothing from plans, and must not hoard them
 _SAME = 1e-11  # relative: two orders of the same arithmetic differ by less
-_UNTRACEABLE = (*MODEL_ERRORS, NotImplementedError)
 
 
 class _Plan(NamedTuple):
@@ -57,27 +55,24 @@ def recurring(
                 return found
 
     expected = afresh()
+
+    def verified_plan() -> _Plan | None:
+        """It raises if the model needs NumPy arrays, and is then traced for each batch."""
+        if not (state := quick_look(call.model)):
+            return None
+        whole = batches.for_prediction(call) if predicting else call
+        run, in_range = traced(tuple(keys)), index_test(whole, tuple(keys))
+        found = run(*data)
+        same = found is not None and np.allclose(digest(found), digest(expected), _SAME, 0)
+        sound = same and batches.holds_for_other_rows(whole, predicting=predicting)
+        return _Plan(run, in_range, state, state()) if sound else None
+
     if len(batches.plans) >= _KINDS_KEPT:
         batches.plans.clear()
     if plan is None and kind is not None:
         batches.plans[kind] = "seen"
     elif plan == "seen" and all(np.isfinite(x).all() for x in data):
-        batches.plans[kind] = "untraceable"
-        if state := quick_look(call.model):
-            whole = batches.for_prediction(call) if predicting else call
-            try:
-                run, in_range = traced(tuple(keys)), index_test(whole, tuple(keys))
-                found = run(*data)
-            except ModelChangedError:
-                raise
-            except _UNTRACEABLE:  # the model needs NumPy arrays, and is traced for each batch
-                return expected
-            if (
-                found is not None
-                and np.allclose(digest(found), digest(expected), _SAME, 0)
-                and batches.holds_for_other_rows(whole, predicting=predicting)
-            ):
-                batches.plans[kind] = _Plan(run, in_range, state, state())
+        batches.plans[kind] = attempt(verified_plan) or "untraceable"
     return expected
 
 

@@ -55,8 +55,6 @@ def posterior_from(content: Content) -> Content:
     solution: Solution
     if "closed_form" in content:
         solution = ClosedForm(batches.first, **closed_form_fields(content["closed_form"]))
-        # The stored prior goes with these data, whatever a later release would make of them.
-        vars(solution)["priors"] = solution.prior, solution.noise
     else:
         solution = sampled_from(content["sampled"], batches.first)
     return {
