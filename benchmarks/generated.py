@@ -2,8 +2,9 @@
 
     python benchmarks/generated.py 0 5000
 
-It prints each model that is not right as it goes, and then the counts. It fails if any answer is
-wrong, or if the package crashes on a model that NumPyro takes.
+It prints each model that is not right as it goes, and then the counts. With `--with NAME`
+it also counts the models that have this feature, such as a family. It fails if any answer is wrong,
+or if the package crashes on a model that NumPyro takes.
 """
 
 import argparse
@@ -26,12 +27,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Check generated models, one for each seed.")
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("stop", type=int, help="one past the last seed")
+    parser.add_argument("--with", dest="feature", help="a feature to count, such as CAR")
     options = parser.parse_args()
     gc.set_threshold(100_000)  # JAX's caches hold so many objects that a collection is slow
     seeds, reasons = range(options.start, options.stop), Counter[tuple[str, str]]()
     for seed in seeds:
         _, verdict, reason, features = judge(seed)
         reasons[verdict, reason] += 1
+        if options.feature in features:
+            reasons[verdict, f"of these, with {options.feature}"] += 1
         if verdict != "right":
             print(f"{seed} {verdict}: {reason} [{', '.join(features)}]", flush=True)
         if (seed + 1) % CLEAR_EVERY == 0:

@@ -15,7 +15,7 @@ from ..model.structure import Analysis, coordinate_name, read
 from ..posteriors.closed_form import ClosedForm
 from ..posteriors.conjugate_probes import check_closed_form
 from ..posteriors.partitioned import closed_form_of_all, first_rows
-from ..posteriors.stream import start
+from ..posteriors.solve import closed_form_of
 from .posterior import Posterior
 
 _ROWS_FOR_NOISE = 3  # the fewest rows that show how large the noise is
@@ -41,7 +41,7 @@ def exact(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Posterior:
 def closed_form(analysis: Analysis, parts: Partitions | None) -> Posterior:
     """With `parts`, `analysis` covers only their leading rows, and the others are read here."""
     call, structure, batches = analysis.call, analysis.structure, Batches(analysis.call)
-    first = solution = start(analysis, batches)
+    first = solution = closed_form_of(analysis, batches)
     if parts:
         solution = closed_form_of_all(parts, first, batches.reduced)
     # The start of a stream may be improper as yet, with no rows or too few for its noise.

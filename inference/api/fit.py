@@ -78,7 +78,7 @@ def _with_the_block_solved(
             return closed_form(analysis, parts)
         except MisreadError:
             raise
-        except NotConjugateError:  # coefficients shared between several unknown noise variances
+        except NotConjugateError:  # Gaussian sites shared between several unknown noise variances
             scales = [name for name in structure.exact_sites if name not in analysis.block]
             structure = structure.sampling(scales, "its entries share coefficients")
             analysis = replace(analysis, structure=structure)

@@ -32,7 +32,7 @@ class SparseFactor(Factor):
     border. SuperLU factors the rest, which is positive definite.
     """
 
-    name = "sparse Cholesky"
+    name = "sparse LU"
 
     def __init__(self, rows: sparse.csr_array, size: int, group: np.ndarray | None = None) -> None:
         self._rows, offsets = rows[:, :size], rows[:, size:].toarray()

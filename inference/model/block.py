@@ -23,9 +23,7 @@ def choose_block(
     latent = call.named("latent")
     against: dict[str, str] = {}
     for name in filter(model.not_gaussian.__contains__, latent):
-        about = model.sites[name].about
-        plain = f"its {about.distribution} prior is not Gaussian"
-        against[name] = excluded.get(name) or about.why_not_conjugate or plain
+        against[name] = excluded.get(name) or str(model.sites[name].about.why_not_conjugate)
     pairs: dict[frozenset[str], str] = {}
     for sites, why in _objections(call, model, depends):
         if len(sites) == 1:
@@ -54,7 +52,7 @@ def _objections(
                 how = f" through {op.describe()}" if op and factor else ""
                 yield (
                     frozenset([read]),
-                    f"it enters the {what} {name!r}{how}, which is not Gaussian",
+                    f"it enters the {what} {name!r}{how}, which is not read as Gaussian",
                 )
     for name, rows in model.gaussian.items():
         for read in depends[rows.scale].reads:

@@ -1,7 +1,8 @@
 """The distributions that have a closed form, and each Gaussian one as independent residuals.
 
 To add a Gaussian family, write its residuals and give it an entry in `FAMILIES`, at the end of this
-file. A distribution of `ppl_models` declares its residuals itself: see `DeclaredGaussian`.
+file; docs/architecture.md has the steps. A distribution of `ppl_models` declares its residuals
+itself: see `DeclaredGaussian`.
 
 These functions run under a JAX trace. A `site` is NumPyro's message for a sample site.
 """
@@ -42,14 +43,23 @@ class Residuals(NamedTuple):
 
         power · (−½ (residual / scale)² − share · log(scale √(2π)))
 
-    plus, over its events, power · extra. The rows of one event lie along the last axis.
+    plus, over its events, power · extra.
+
+    Attributes:
+        residual: of shape (*batch, rows) for a multivariate event, so an event of several axes is
+            flattened. It may use the linear operations of docs/models.md on the value and the mean.
+        scale: it broadcasts to the residual. A factor that scales the whole distribution belongs
+            here and not in the residual, or else an unknown noise is not seen to be conjugate.
+        share: one Python number: the rank of an event over its number of rows.
+        extra: the rest of the log normalising constant, which broadcasts to the batch.
+        power: the weight from masks and `handlers.scale`, which `residuals_of` fills in.
     """
 
-    residual: Any  # affine in the site's value and its mean
+    residual: Any
     scale: Any
-    share: Any = 1.0  # each row's part of the rank, where there are more rows than dimensions
-    extra: Any = 0.0  # the rest of the log normalising constant
-    power: Any = 1.0  # masks and `handlers.scale`; `rows` fills it in
+    share: Any = 1.0
+    extra: Any = 0.0
+    power: Any = 1.0
 
 
 class Subspace(NamedTuple):
@@ -74,16 +84,18 @@ class Family(NamedTuple):
     """All that the backends know of one class of Gaussian distributions.
 
     Attributes:
-        residuals: from the distribution and a value to its `Residuals`.
-        applies: from the distribution, and whether the site is observed, to whether the residuals
-            hold. If they do not, the site counts as not Gaussian.
+        residuals: from the distribution and a value to its `Residuals`. The value may have more or
+            fewer batch axes than the distribution.
+        objection: from the distribution, and whether the site is observed, to the reason why the
+            residuals do not hold, or to None if they do.
         subspace: its coordinates, if the support is not the whole space.
-        moments: from the distribution to the mean and the sd of each entry, which must be
-            normal. Without it, predictions of the site are made from draws.
+        moments: from the distribution to the mean and the sd of each entry. Give it only if each
+            entry is marginally normal. The self-check does not cover it, so test it against
+            draws. Without it, predictions of the site are made from draws.
     """
 
     residuals: Callable[[Any, Any], Residuals]
-    applies: Callable[[Any, bool], bool] = lambda fn, observed: True
+    objection: Callable[[Any, bool], str | None] = lambda fn, observed: None
     subspace: Subspace | None = None
     moments: Callable[[Any], tuple[Any, Any]] | None = None
 
@@ -118,14 +130,15 @@ def is_improper(base: dist.Distribution, mask: Any) -> bool:
     return masked or type(base) is dist.ImproperUniform or is_declared_variance_prior(base)
 
 
-def is_gaussian(site: dict[str, Any]) -> bool:
-    """Whether `rows` can give a site's density."""
+def objection(site: dict[str, Any]) -> str | None:
+    """Why `residuals_of` cannot give a site's density, or None if it can."""
     base = unwrap(site["fn"])[0]
-    family = family_of(base)
-    return family is not None and family.applies(base, site["is_observed"])
+    if (family := family_of(base)) is None:
+        return f"its {type(base).__name__} prior is not among the Gaussian families that are solved"
+    return family.objection(base, site["is_observed"])
 
 
-def rows(site: dict[str, Any], coordinates: Any) -> Residuals:
+def residuals_of(site: dict[str, Any], coordinates: Any) -> Residuals:
     """The residuals of a Gaussian site. `coordinates` are those that `embed` was given, if any."""
     base, mask = unwrap(site["fn"])
     family = family_of(base)
@@ -141,6 +154,11 @@ def rows(site: dict[str, Any], coordinates: Any) -> Residuals:
     if site["scale"] is not None:
         outer = site["fn"].event_dim - base.event_dim
         power = mask * jnp.reshape(site["scale"], jnp.shape(site["scale"]) + (1,) * outer)
+    if jnp.ndim(found.residual) > len(shape):
+        raise TypeError(
+            f"the residuals of {type(base).__name__} at site {site['name']!r} have shape "
+            f"{found.residual.shape}. Flatten each event, to give them the shape (*batch, rows)."
+        )
     residual = jnp.broadcast_to(found.residual, shape)
     return found._replace(residual=residual, power=_summed_to(batch, power))
 
@@ -166,7 +184,7 @@ def coordinate_shape(fn: dist.Distribution, shape: Shape) -> Shape | None:
     """The shape of a latent site's free coordinates, or None if it does not live on a subspace."""
     base = unwrap(fn)[0]
     family = family_of(base)
-    if family is None or family.subspace is None or not family.applies(base, False):
+    if family is None or family.subspace is None or family.objection(base, False):
         return None
     return family.subspace.shape(base, shape)
 
@@ -212,9 +230,13 @@ def _log_normal(fn: dist.LogNormal, value: Any) -> Residuals:
     return Residuals(fn.loc - jnp.log(value), fn.scale, extra=-jnp.log(value))
 
 
+def _log_normal_objection(fn: dist.LogNormal, observed: bool) -> str | None:
+    return None if observed else "its LogNormal prior is Gaussian only in the logarithm"
+
+
 def _multivariate(fn: Any, value: Any) -> Residuals:
-    """Whiten by a triangular matrix with a unit diagonal; the diagonal goes into the scale."""
-    if "precision_matrix" in vars(fn):
+    """Whiten by a triangular matrix with a unit diagonal, and put the diagonal into the scale."""
+    if "precision_matrix" in vars(fn):  # it was given so, and inverting twice would lose digits
         root = jnp.linalg.cholesky(fn.precision_matrix).mT
     else:
         lower = jnp.asarray(fn.scale_tril, float)
@@ -235,6 +257,11 @@ def _random_walk(fn: dist.GaussianRandomWalk, value: Any) -> Residuals:
 def _zero_sum(fn: dist.ZeroSumNormal, coordinates: Any) -> Residuals:
     batch = coordinates.shape[: coordinates.ndim - fn.event_dim]
     return Residuals(coordinates.reshape(*batch, -1), jnp.reshape(fn.scale, ()))
+
+
+def _zero_sum_objection(fn: dist.ZeroSumNormal, observed: bool) -> str | None:
+    solved = not observed and np.size(fn.scale) == 1
+    return None if solved else "a ZeroSumNormal is solved only as a prior with one scale"
 
 
 def _zero_sum_shape(fn: dist.ZeroSumNormal, shape: Shape) -> Shape:
@@ -272,11 +299,10 @@ def _declared_constraints(fn: DeclaredGaussian, shape: Shape) -> np.ndarray | No
     return (event * (components.max() + 1) + components).ravel()
 
 
-def _has_one_fixed_graph(fn: dist.CAR, observed: bool) -> bool:
+def _car_objection(fn: dist.CAR, observed: bool) -> str | None:
     matrix = fn.adj_matrix
-    return fn.is_sparse or (
-        isinstance(matrix, np.ndarray) and matrix.size == fn.event_shape[0] ** 2
-    )
+    single = isinstance(matrix, np.ndarray) and matrix.size == fn.event_shape[0] ** 2
+    return None if fn.is_sparse or single else "its CAR adjacency is not one NumPy or sparse array"
 
 
 def _car(fn: dist.CAR, value: Any) -> Residuals:
@@ -310,14 +336,14 @@ _DECLARED = Family(
 )
 FAMILIES: dict[type, Family] = {
     dist.Normal: Family(_normal, moments=lambda fn: (fn.loc, fn.scale)),
-    dist.LogNormal: Family(_log_normal, applies=lambda fn, observed: observed),
+    dist.LogNormal: Family(_log_normal, objection=_log_normal_objection),
     dist.MultivariateNormal: _MULTIVARIATE,
     dist.LowRankMultivariateNormal: _MULTIVARIATE,
     dist.GaussianRandomWalk: Family(_random_walk),
     dist.ZeroSumNormal: Family(
         _zero_sum,
-        applies=lambda fn, observed: not observed and np.size(fn.scale) == 1,
+        objection=_zero_sum_objection,
         subspace=Subspace(_zero_sum_shape, _zero_sum_value, residuals_of_coordinates=True),
     ),
-    dist.CAR: Family(_car, applies=_has_one_fixed_graph),
+    dist.CAR: Family(_car, objection=_car_objection),
 }

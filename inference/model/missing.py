@@ -101,7 +101,7 @@ class MaskMissing(Messenger):
         if not traced and (gaps != missing).any():
             raise ValueError(
                 f"site {name!r} has a NaN in part of one {type(base).__name__} observation. "
-                "Make the vector a latent site, and observe its entries through a Normal."
+                "Make the value a latent site, and observe its entries through a Normal."
             )
         self.with_nan[name] = value
         msg["fn"] = _remask(fn, shape, mask & ~missing.squeeze(event))

@@ -60,7 +60,7 @@ class Analysis:
     program: Program
     shapes: Shapes  # of the inputs: the coordinates of each latent site
     block: tuple[str, ...]  # the sites that are jointly Gaussian given the others
-    rows: Mapping[str, Residuals]  # of the Gaussian sites that read the block
+    residuals: Mapping[str, Residuals]  # of the Gaussian sites that read the block
     others: Mapping[str, tuple[int, ...]]  # see `TracedModel.not_gaussian`; without the noise
     embedded: Mapping[str, int]  # the values of the sites whose coordinates are not their values
     zero_sum: Mapping[str, np.ndarray]  # see `families.Subspace.constraints`
@@ -79,12 +79,12 @@ class Analysis:
 
     def of_priors(self, sites: Sequence[str]) -> Analysis:
         """The part of the analysis that these sites and the noise need. It holds no data."""
-        rows = {name: self.rows[name] for name in sites if name in self.rows}
+        residuals = {name: self.residuals[name] for name in sites if name in self.residuals}
         others = {name: self.others[name] for name in sites if name in self.others}
-        kept = [v for group in (*rows.values(), *others.values()) for v in group]
+        kept = [v for group in (*residuals.values(), *others.values()) for v in group]
         program = self.program.only([*kept, *(self.noise.prior if self.noise else ())])
         call = replace(self.call, arguments={}, watch=Watch())
-        return replace(self, call=call, program=program, rows=rows, others=others)
+        return replace(self, call=call, program=program, residuals=residuals, others=others)
 
 
 def read(call: Call, traced: tuple[Key, ...] = ()) -> Analysis:
@@ -130,7 +130,7 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Analysis:
         program=model.program,
         shapes=model.shapes,
         block=block,
-        rows=gaussian,
+        residuals=gaussian,
         others=others,
         embedded=embedded,
         zero_sum={n: a.sum_constraints for n, a in about.items() if a.sum_constraints is not None},

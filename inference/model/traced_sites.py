@@ -47,7 +47,7 @@ class About:
 
     distribution: str  # the name of its class
     improper: bool
-    why_not_conjugate: str | None  # in the distribution's own words
+    why_not_conjugate: str | None  # if it is not read as Gaussian
     sum_constraints: np.ndarray | None  # see `families.Subspace`
 
 
@@ -105,7 +105,9 @@ def trace_sites(call: Call, excluded: Container[str], traced: tuple[Key, ...]) -
         about = About(
             type(base).__name__,
             name in latent and (flat_at_times or families.is_improper(base, mask)),
-            base.why_not_conjugate() if is_declared_variance_prior(base) else None,
+            base.why_not_conjugate()
+            if is_declared_variance_prior(base)
+            else families.objection(site),
             families.sum_constraints(base, shapes[name]) if on_subspace else None,
         )
         coordinates = inputs[name] if on_subspace else None
@@ -125,8 +127,8 @@ def _density(
 ) -> Residuals | ScalePrior | Flat | Other:
     if not plain and families.is_flat(unwrap(site["fn"])[0]):
         return Flat()
-    if not plain and families.is_gaussian(site):
-        return families.rows(site, coordinates)
+    if not plain and families.objection(site) is None:
+        return families.residuals_of(site, coordinates)
     if latent and (prior := families.scale_prior(site)):
         return prior
     terms = site["fn"].log_prob(site["value"])

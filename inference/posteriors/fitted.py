@@ -22,7 +22,8 @@ from .closed_form import ClosedForm
 from .conjugate_probes import check_closed_form
 from .prediction import BySite, Predictive
 from .solution import Solution
-from .stream import checked_rows, rows_of, start
+from .solve import closed_form_of
+from .stream import checked_rows, rows_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +87,7 @@ class Fitted:
         if batches.is_empty(batches.first):  # priors that follow the data have waited for some
             call.watch.verify(call.model)
             batches = Batches(replace(call, watch=Watch()))
-            solution = start(read(batches.first), batches)
+            solution = closed_form_of(read(batches.first), batches)
             check_closed_form(solution, solution)
             return type(self)(solution, batches, self.method, self.structure).without_rows(
                 solution.data

@@ -114,9 +114,9 @@ class Collapsed:
         """The model without its Gaussian sites' densities. It returns the sampled sites' values."""
         analysis = self.analysis
         hidden = {*analysis.block, *analysis.call.named("deterministic")}
-        hidden |= analysis.rows.keys() - set(self.sampled)
+        hidden |= analysis.residuals.keys() - set(self.sampled)
         zeros = {name: jnp.zeros(analysis.call.sites[name].shape) for name in analysis.block}
-        hide, order = _Hide(hidden, analysis.rows.keys() & set(self.sampled)), ReadOrder()
+        hide, order = _Hide(hidden, analysis.residuals.keys() & set(self.sampled)), ReadOrder()
         with hide, handlers.trace() as trace, order:
             handlers.substitute(analysis.call.run, zeros)()
         return order.restore({name: trace[name]["value"] for name in self.sampled})

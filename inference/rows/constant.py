@@ -38,10 +38,12 @@ class ConstantReader:
 
     def __init__(self, analysis: Analysis, names: Sequence[str], outputs: int = 1) -> None:
         self._analysis = analysis
-        self._rows = {name: analysis.rows[name] for name in names if name in analysis.rows}
+        self._residuals = {
+            name: analysis.residuals[name] for name in names if name in analysis.residuals
+        }
         constants = [analysis.others[name][0] for name in names if name in analysis.others]
         self._program = analysis.program.only(
-            [v for r in self._rows.values() for v in r] + constants
+            [v for r in self._residuals.values() for v in r] + constants
         )
         self._size = sum(prod(analysis.shapes[name]) for name in analysis.block)
         self._reader = Interpreter(self._size)
@@ -61,12 +63,12 @@ class ConstantReader:
         """The Gaussian sites, and the log density of those that read no latent site."""
         out = iter(self._reader.run(self._program, [*self._inputs, *data]))
         noise, several = self._analysis.noise, self._groups > 1
-        groups: Any = [np.arange(self._groups) if several else ONE_GROUP] * len(self._rows)
+        groups: Any = [np.arange(self._groups) if several else ONE_GROUP] * len(self._residuals)
         if noise and several:
-            scales = self._program.only(rows.scale for rows in self._rows.values())
+            scales = self._program.only(rows.scale for rows in self._residuals.values())
             groups = noise_groups(scales, self._analysis.shapes, noise.name, noise.sign, *data)
         sites = []
-        for name, group in zip(self._rows, groups, strict=True):
+        for name, group in zip(self._residuals, groups, strict=True):
             residual, *rest = [next(out) for _ in Residuals._fields]
             residuals = Residuals(self._reader.form(residual), *rest)
             sites.append(SiteForms(name, residuals, group, self._analysis.has_event[name]))
@@ -79,7 +81,7 @@ class ConstantReader:
         """The same call as one small matrix product, if the rows are proved affine in the data."""
         names = [*self._analysis.shapes, *[_DATA] * len(data)]
         depends = dependence(self._program, names)
-        residuals = {rows.residual for rows in self._rows.values()}
+        residuals = {rows.residual for rows in self._residuals.values()}
         for variable, found in depends.items():
             if frozenset([_DATA]) in found.clashes or (
                 _DATA in found.reads and variable not in residuals

@@ -30,12 +30,12 @@ class VaryingReader:
         self.monomials = reader.monomials
         given = inputs(reader, analysis.shapes, analysis.block)
         given |= {name: reader.sampled_input(analysis.shapes[name]) for name in self.sampled}
-        wanted = [v for rows in analysis.rows.values() for v in rows]
+        wanted = [v for rows in analysis.residuals.values() for v in rows]
         program = analysis.program.only([*wanted, *analysis.embedded.values()])
         out = iter(reader.run(program, list(given.values())))
         self.sites = {
             name: self._site(name, Residuals(*[next(out) for _ in rows]))
-            for name, rows in analysis.rows.items()
+            for name, rows in analysis.residuals.items()
         }
         self.embedded = {name: reader.form(next(out)) for name in analysis.embedded}
         self._count = self.monomials.count  # later products of coefficients are in no site

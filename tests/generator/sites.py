@@ -62,6 +62,9 @@ def _normal(c, batch):
     return dist.Normal(mean(c, *batch[c.among(0, 0, 1) :]), scale(c, *batch))
 
 
+# An entry makes a distribution from the choices `c` and a batch shape. It takes `mean` for what may
+# be affine in the block, `scale` for what is positive, and `numbers` for the rest. A new entry
+# changes the model that each seed gives, and so the counts in docs/benchmarks.md.
 GAUSSIAN = {
     "MultivariateNormal": _multivariate,
     "LowRankMultivariateNormal": _low_rank,

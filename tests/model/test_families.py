@@ -1,8 +1,13 @@
-"""The rows of Gaussian sites under handlers."""
+"""Each Gaussian family, against the Hessian of NumPyro's own density, also under handlers."""
 
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from generator import sites
 from numpyro import handlers, sample
 from oracle import by_autodiff
 
@@ -20,6 +25,55 @@ def assert_solved(model):
         np.testing.assert_allclose(post.mean[site], means[site], atol=1e-10)
         np.testing.assert_allclose(post.cov(site), covs[site], atol=1e-10)
     assert post.log_evidence == pytest.approx(evidence, abs=1e-10)
+
+
+PATH = np.eye(4, k=1) + np.eye(4, k=-1)
+SD = np.array([[0.5, 1.0], [1.5, 2.0]])  # a batch of two axes, which shows one that is transposed
+EXAMPLES = {  # one for each family, from a mean of four entries
+    dist.Normal: lambda m: dist.Normal(m, SD[..., None]),
+    dist.LogNormal: lambda m: dist.LogNormal(m, SD[..., None]),
+    dist.MultivariateNormal: lambda m: dist.MultivariateNormal(m, S * SD[..., None, None]),
+    dist.LowRankMultivariateNormal: lambda m: dist.LowRankMultivariateNormal(
+        m, A[:, :2] * SD[..., None, None], np.ones(4)
+    ),
+    dist.GaussianRandomWalk: lambda m: dist.GaussianRandomWalk(SD, 4),
+    dist.ZeroSumNormal: lambda m: dist.ZeroSumNormal(0.7, (4,)),
+    dist.CAR: lambda m: dist.CAR(m, 0.6, SD, PATH),
+}
+
+
+@pytest.mark.parametrize("kind", FAMILIES, ids=lambda kind: kind.__name__)
+def test_each_family_is_solved_documented_and_generated(kind):
+    def model():
+        fn = EXAMPLES[kind](sample("mean", dist.Normal(Y, 1)))
+        if not FAMILIES[kind].objection(fn, False):
+            sample("seen", dist.Normal(sample("latent", fn), 1), obs=np.broadcast_to(Y, fn.shape()))
+        if not FAMILIES[kind].objection(fn, True):
+            sample("observed", fn, obs=np.broadcast_to(np.exp(Y), fn.shape()))
+
+    assert_solved(model)
+    assert f"`{kind.__name__}`" in (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    assert kind is dist.Normal or kind.__name__ in str([*sites.LATENT, *sites.OBSERVED])
+
+
+@pytest.mark.parametrize("kind", [kind for kind, family in FAMILIES.items() if family.moments])
+def test_the_moments_of_a_family_are_those_of_its_draws(kind):
+    fn = EXAMPLES[kind](Y)
+    mean, sd = FAMILIES[kind].moments(fn)
+    scores = (np.asarray(fn.sample(jax.random.key(0), (20_000,))) - mean) / sd
+    assert abs(scores.mean(0)).max() < 0.03
+    assert abs(scores.std(0) - 1).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("prior", "reason"),
+    [
+        (lambda: dist.CAR(Y, 0.5, 1.0, jnp.asarray(PATH)), "not one NumPy or sparse array"),
+        (lambda: dist.MatrixNormal(A, np.eye(4), np.eye(4)), "not among the Gaussian families"),
+    ],
+)
+def test_a_gaussian_that_is_not_solved_is_told_why(prior, reason):
+    assert reason in analyze(lambda: sample("w", prior())).reasons["w"]
 
 
 @pytest.mark.parametrize("shape", [(4,), (3, 1), (3, 4)])

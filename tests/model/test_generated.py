@@ -22,7 +22,7 @@ def test_generated_models_are_read_right():
     assert right.total() >= 0.8 * len(SEEDS)
 
 
-def _larger_residuals(site, coordinates, rows=families.rows):
+def _larger_residuals(site, coordinates, rows=families.residuals_of):
     found = rows(site, coordinates)
     return found._replace(residual=found.residual * 1.001)
 
@@ -31,7 +31,7 @@ def _larger_residuals(site, coordinates, rows=families.rows):
     ("module", "name", "fault"),
     [
         (whiten, "_LOG_ROOT_2PI", 0.919),
-        (families, "rows", _larger_residuals),
+        (families, "residuals_of", _larger_residuals),
         (forms, "value", lambda form, point, value=forms.value: value(form, point) + 1e-4),
     ],
     ids=["normaliser", "residuals", "means"],

@@ -24,8 +24,8 @@ def model(x, y, noise=None):
 
 
 def drop_the_weights(monkeypatch):
-    rows = families.rows
-    monkeypatch.setattr(families, "rows", lambda *given: rows(*given)._replace(power=1.0))
+    rows = families.residuals_of
+    monkeypatch.setattr(families, "residuals_of", lambda *given: rows(*given)._replace(power=1.0))
 
 
 def subtract_as_add(monkeypatch):
@@ -63,14 +63,14 @@ def test_fit_samples_the_untouched_model_and_says_why(plant, monkeypatch):
 
 
 def test_a_fault_that_shows_only_in_the_priors_range_is_caught(monkeypatch):
-    rows = families.rows
+    rows = families.residuals_of
 
     def floored(*given):
         found = rows(*given)
         return found._replace(scale=jnp.where(found.scale < 0.5, np.nan, found.scale))
 
     assert "importance" in fit(model, X, 3 * Y, **SHORT).method
-    monkeypatch.setattr(families, "rows", floored)
+    monkeypatch.setattr(families, "residuals_of", floored)
     with pytest.warns(UserWarning, match="in the prior's range"):
         fit(model, X, 3 * Y, **SHORT)
 

@@ -9,7 +9,7 @@ import pytest
 from diagnostics.cases import NOISE, from_draws, line, line_answer, line_data, line_draws
 from scipy import stats
 
-from ppl_inference import Prediction, nuts
+from ppl_inference import Prediction, exact, nuts
 from ppl_inference.model import replay
 from ppl_inference.model.prepare import prepare
 from ppl_inference.posteriors import sampled
@@ -141,3 +141,15 @@ def test_pit_of_counts_is_uniform_only_under_the_right_model():
         draws = {"rate": rng.gamma(1 + y.sum(), 1 / 401, size=(2, 200))}
         pit = from_draws(model, (y,), draws).loo().pit
         assert (stats.kstest(pit, "uniform").pvalue > 0.01) == uniform
+
+
+def test_a_batch_of_state_space_models_is_predicted_with_each_ones_own_sd():
+    sd = np.array([[1.0, 2.0], [3.0, 4.0]])
+
+    def model():
+        numpyro.sample("unused", dist.Normal())
+        steps = dist.GaussianStateSpace(2, np.eye(1), sd[..., None, None] ** 2)
+        numpyro.sample("y", steps, obs=np.zeros((2, 2, 2, 1)))
+
+    found = exact(model).predict().std["y"][..., 0]
+    np.testing.assert_allclose(found, sd[..., None] * np.sqrt([1, 2]), rtol=0.05)
