@@ -36,6 +36,7 @@ assert not any(name.startswith("ppl_inference") for name in sys.modules)
 import ppl_inference
 assert not {"pandas", "networkx", "matplotlib", "arviz_base", "dask"} & set(sys.modules)
 exact = ppl_inference.exact
+assert not {"pandas", "scipy.optimize", "ppl_inference.graphs"} & set(sys.modules)
 before = list(warnings.filters), numpy.geterr(), numpy.random.get_state()[1].tolist()
 exact(ppl_models.linear_regression, [1, 2, 4, 5, 7], [1, 3, 2, 5, 6]).predict([3]).std["y"]
 assert before == (warnings.filters, numpy.geterr(), numpy.random.get_state()[1].tolist())

@@ -12,7 +12,8 @@ from ..graphs.fit import LearnedGraph
 from ..graphs.stability import edge_stability
 from ..posteriors.prediction import Prediction
 from ..storage.archive import Stored
-from ..storage.writing import Storable, stored_graph
+from ..storage.storable import Storable
+from ..storage.writing import stored_graph
 
 
 class GraphFit(LearnedGraph, Storable):

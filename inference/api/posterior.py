@@ -8,7 +8,7 @@ from ..model.partitions import Partitions
 from ..posteriors.fitted import Fitted
 from ..posteriors.prediction import Prediction
 from ..storage.archive import Stored
-from ..storage.writing import Storable, stored_posterior
+from ..storage.storable import Storable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 class Posterior(Fitted, Storable):
     """A fitted model. It is immutable: `update` and `forget` return a new one.
 
-    The diagnostics are imported on use, since pandas and ArviZ take long to load.
+    The diagnostics and the storage are imported on use, since their libraries take long to load.
     """
 
     stored_as: ClassVar[str] = "posterior"
 
     def stored(self, *, for_pickle: bool) -> Stored:
+        from ..storage.writing import stored_posterior
+
         return stored_posterior(self, self.stored_as, for_pickle=for_pickle)
 
     def predict(self, *args: Any, **kwargs: Any) -> Prediction:

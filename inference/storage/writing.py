@@ -1,44 +1,16 @@
-"""Store a result, in a file or in a pickle."""
+"""Turn a result into the content of a file or of a pickle."""
 
 from __future__ import annotations
-
-import pkgutil
-from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any
 
 from ..errors import warn
 from ..graphs.fit import LearnedGraph
 from ..posteriors.fitted import Fitted
-from .archive import FORMAT, LIBRARY, FilePath, Stored, write
+from .archive import FORMAT, LIBRARY, Stored
 from .graph import graph_content
 from .models import model_content
 from .outline import outline_content
 from .posterior import Content, posterior_content
 from .values import encode, tagged
-
-# All that a pickle names of this package. It is part of the format, wherever the function lives.
-ENTRY_POINT = "ppl_inference:restore"
-
-
-class Storable(ABC):
-    """Gives a result its `save` and its pickle, which hold the same content."""
-
-    @abstractmethod
-    def stored(self, *, for_pickle: bool) -> Stored:
-        """The result as metadata and arrays."""
-
-    def save(self, path: FilePath) -> None:
-        """Write one file, for `ppl_inference.load`. If that fails, an existing file is intact."""
-        write(path, self.stored(for_pickle=False))
-
-    def __reduce__(self) -> tuple:
-        metadata, arrays, objects = self.stored(for_pickle=True)
-        return pkgutil.resolve_name(ENTRY_POINT), (metadata, arrays, objects or [])
-
-    def __copy__(self: Any) -> Any:
-        """A shallow copy shares the arrays, and so must share the guards on them too."""
-        return replace(self)
 
 
 def stored_posterior(post: Fitted, kind: str, *, for_pickle: bool) -> Stored:

@@ -62,7 +62,7 @@ def problem(name):
     blocks = [np.column_stack([a, rng.normal(size=len(a))]) for a in PROBLEMS[name](rng)]
     size = blocks[0].shape[1] - 1
     monomials = np.repeat([1, 2], size + 1), np.tile(np.arange(size + 1), 2)
-    matrix = sparse.csr_array(sparse.block_diag(blocks))
+    matrix = sparse.block_diag(list(map(sparse.csr_array, blocks)), "csr")
     matrix.eliminate_zeros()
     shapes = [(12, 3) if name == "outputs" else (size,)]
     zero_sum = np.arange(size) // 7 if name == "zero sum" else None
