@@ -21,7 +21,6 @@ from ppl_models.declarations import takes_arrays
 from ppl_models.frames import is_frame
 
 from ..tracing.lookups import MARK, Fault, line_of, range_test
-from ..tracing.primitives import scattered_sizes
 from ..tracing.program import trace
 from .arguments import Argument, as_frame, join, take
 from .attempts import attempt
@@ -52,7 +51,7 @@ def require_valid_indices(
         _require_no_nan_lookup(call, key, predicting)
     for key in keys:
         if _has_code(call.arguments[key]):
-            _require_no_other_wrap(call, key, predicting)
+            _require_no_numpy_wrap(call, key, predicting)
     test = call.index_test
     if test is None or not (test.quick or keys or always) or test.passes():
         return
@@ -233,10 +232,10 @@ def _replaced(value: Any, code: int) -> Any | None:
     return join(take(value, np.arange(0)), np.where(coded, np.int64(code), array))
 
 
-def _require_no_other_wrap(call: Call, key: Key, predicting: bool) -> None:
-    """Refuse codes −1 with which the model writes by `.at`, or indexes a NumPy array.
+def _require_no_numpy_wrap(call: Call, key: Key, predicting: bool) -> None:
+    """Refuse codes −1 with which the model indexes a NumPy array.
 
-    No trace shows the latter, but NumPy's complaint about a far lower code gives the array's
+    No trace shows that, but NumPy's complaint about a far lower code gives the array's
     length. The −1 is taken for the last entry if the results are those of the last entry, and not
     those of every other.
     """
@@ -255,16 +254,16 @@ def _require_no_other_wrap(call: Call, key: Key, predicting: bool) -> None:
             return found and int(found[1])
         return None
 
-    program = Results(call, predicting).densities
-    sizes = {attempt(length), *(size for op in program.ops for size in scattered_sizes(op.eqn))}
+    if not (size := attempt(length)):
+        return
+    given = Results(call, predicting).densities()
 
     def agrees(code: int) -> bool:
-        return bool(attempt(lambda: all(map(same, program(), results(code)))))
+        return bool(attempt(lambda: all(map(same, given, results(code)))))
 
-    for size in filter(None, sizes):
-        others = np.unique(np.linspace(0, max(size - 2, 0), _OTHER_CODES).astype(int))
-        if agrees(size - 1) and not all(agrees(int(code)) for code in others):
-            raise _missing_code(call, key, "")
+    others = np.unique(np.linspace(0, max(size - 2, 0), _OTHER_CODES).astype(int))
+    if agrees(size - 1) and not all(agrees(int(code)) for code in others):
+        raise _missing_code(call, key, "")
 
 
 def _missing_code(call: Call, key: Key, line: str) -> IndexError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from .primitives import Role, check_bounds
+from .primitives import Role, check_bounds, written_axes
 from .program import Op, Program, apply_numpy, unroll
 
 # JAX turns a negative index into the position p = index + size before it looks it up. `Run` passes
@@ -47,9 +47,11 @@ def range_test(program: Program) -> RangeTest | None:
     written, sizes = [], []  # the indices as the model wrote them, which are often the inputs
     for op in lookups(program):
         axes = _indexed_axes(op)
-        if id(op) in own and program.inputs and not _reads_inputs(program, op.inputs[1:]):
+        if id(op) in own and program.inputs and not _reads_inputs(program, _index_inputs(op)):
             continue
         wraps = list(_wrappings(op, sources)) if id(op) in own else []
+        if id(op) in own and not wraps and written_axes(op.eqn):
+            continue  # it drops a negative index, as `segment_sum` does
         if len(wraps) != len(axes):  # it is in a loop or a branch, or has literal indices
             return _test_by_running(program)
         written += [wrap.inputs[1] for wrap in wraps]
@@ -77,15 +79,21 @@ def _reads_inputs(program: Program, variables: Sequence[int]) -> bool:
 
 
 def _indexed_axes(op: Op) -> Sequence[int]:
-    """The axes on which an operation looks up single entries by index; none for most."""
+    """The axes on which an operation reads or writes single entries by index; none for most."""
+    if axes := written_axes(op.eqn):
+        return axes
     if op.role is not Role.MOVE or "slice_sizes" not in op.eqn.params:
         return ()
     numbers = op.eqn.params.get("dimension_numbers")
     return range(len(op.inputs) - 1) if numbers is None else numbers.start_index_map
 
 
+def _index_inputs(op: Op) -> Sequence[int]:
+    return op.inputs[1:2] if written_axes(op.eqn) else op.inputs[1:]
+
+
 def lookups(program: Program) -> Iterator[Op]:
-    """The operations that look up entries by index, with those inside loops and branches."""
+    """The operations that read or write entries by index, with those inside loops and branches."""
     for op in program.ops:
         if _indexed_axes(op):
             yield op
@@ -99,7 +107,7 @@ def _sources(program: Program) -> dict[int, Op]:
 
 def _wrappings(op: Op, sources: dict[int, Op], inputs: Sequence[int] | None = None) -> Iterator[Op]:
     """The steps `where(i < 0, i + size, i)` that JAX puts before a lookup, one for each axis."""
-    for variable in op.inputs[1:] if inputs is None else inputs:
+    for variable in _index_inputs(op) if inputs is None else inputs:
         source = sources.get(variable)
         if source is None or _indexed_axes(source):
             continue
@@ -170,10 +178,11 @@ class Run:
         self.negatives.setdefault(id(op), []).append(np.min(negatives, 0))
 
         def arranged() -> list[Any]:
-            return [table, np.stack(starts, -1)] if packed else [table, *starts]
+            return [table, np.stack(starts, -1), *operands[2:]] if packed else [table, *starts]
 
         outside = [np.zeros((), bool)] * len(starts)
-        if _breaks_bounds(op, arranged()):
+        writes = bool(written_axes(op.eqn))  # out of range, `.at` is documented to write nothing
+        if not writes and _breaks_bounds(op, arranged()):
             outside = [(s < 0) | (s >= n) for s, n in zip(starts, sizes, strict=True)]
         for i, axis in enumerate(axes):
             size, start = sizes[i], starts[i]
@@ -184,7 +193,11 @@ class Run:
                 index -= size * (wraps or index < 0)  # as the model wrote it
                 first = self.faults.get((id(op), wraps), Fault(op, wraps, index, size, 0))
                 self.faults[id(op), wraps] = first._replace(entries=first.entries + int(bad.sum()))
-                if self.altered and self.altered.op is op and self.altered.wraps == wraps:
+                if not (self.altered and self.altered.op is op and self.altered.wraps == wraps):
+                    continue
+                if writes:
+                    starts[i] = np.where(bad, (start + 1) % size, start)
+                else:
                     table = np.concatenate([table, _other(table)], axis)
                     starts[i] = np.where(bad, size + np.clip(start, 0, size - 1), start)
         return arranged()

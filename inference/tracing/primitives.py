@@ -153,12 +153,11 @@ def bodies(eqn: Any) -> Sequence[Any]:
     return {"scan": [eqn.params.get("jaxpr")], "cond": eqn.params.get("branches")}.get(name, ())
 
 
-def scattered_sizes(eqn: Any) -> list[int]:
-    """The lengths of the axes on which a scatter writes by index; none for anything else."""
+def written_axes(eqn: Any) -> Sequence[int]:
+    """The axes on which a scatter writes by index; none for anything else."""
     if not eqn.primitive.name.startswith("scatter"):
-        return []
-    axes = eqn.params["dimension_numbers"].scatter_dims_to_operand_dims
-    return [eqn.invars[0].aval.shape[axis] for axis in axes]
+        return ()
+    return eqn.params["dimension_numbers"].scatter_dims_to_operand_dims
 
 
 def draws_in_64_bits(jaxpr: Any) -> bool:
@@ -171,8 +170,9 @@ def draws_in_64_bits(jaxpr: Any) -> bool:
 
 
 def has_lookups(jaxpr: Any) -> bool:
-    """Whether a jaxpr takes entries out of an array by index."""
-    return any(eqn.primitive.name in ("gather", "dynamic_slice") for eqn in _equations(jaxpr))
+    """Whether a jaxpr reads or writes entries of an array by index."""
+    reads = ("gather", "dynamic_slice")
+    return any(eqn.primitive.name in reads or written_axes(eqn) for eqn in _equations(jaxpr))
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

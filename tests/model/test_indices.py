@@ -291,3 +291,15 @@ def test_a_missing_code_is_not_added_to_the_last_group():
     assert exact(totals, GROUP).mean["parts"] == pytest.approx(0.2)
     with pytest.raises(IndexError, match="pandas' code"):
         exact(totals, np.append(GROUP, -1))
+    assert exact(lambda g: totals(g - 1), GROUP + 1).mean["parts"] == pytest.approx(0.2)
+    with pytest.raises(IndexError, match=r"index -1 from its data.*g has 0"):
+        exact(lambda g: totals(g - 1), np.append(GROUP + 1, 0))
+
+
+def test_a_write_that_the_model_counts_from_the_end_or_discards_stays_legal():
+    def totals(g):
+        parts = sample("parts", dist.Normal().expand([3]))
+        sums = jnp.zeros(3).at[g - 1].add(parts * (g > 0)).at[jnp.arange(2) - 1].add(1.0)
+        sample("y", dist.Normal(sums, 1), obs=np.array([3.0, 4, 0]))
+
+    assert exact(totals, np.array([1, 2, 0])).mean["parts"] == pytest.approx([1, 2, 0])
