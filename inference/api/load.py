@@ -12,7 +12,7 @@ from ..storage import archive
 from ..storage.archive import FilePath, Stored
 from ..storage.arguments import parameters_with, supply
 from ..storage.graph import graph_from
-from ..storage.models import require_built_in
+from ..storage.models import require_built_in, require_fitted_model
 from ..storage.outline import recorded_posterior
 from ..storage.posterior import Content, posterior_from
 from ..storage.values import decode, tagged
@@ -70,7 +70,7 @@ def load(
 
     content["model"] = {"built_in": False, "function": model}
     post = _read(path, lambda: from_content(content))
-    _require_match(post, path, [name for name in stand_ins if name not in given])
+    _require_match(post, content, path, [name for name in stand_ins if name not in given])
     return post
 
 
@@ -130,11 +130,11 @@ def _require_built_in(model: Callable[..., Any], content: Content) -> None:
     require_built_in(model, stored, all_bound=content["kind"] == Posterior.stored_as)
 
 
-def _require_match(post: Posterior, path: FilePath, stand_ins: list[str]) -> None:
+def _require_match(post: Posterior, content: Content, path: FilePath, stand_ins: list[str]) -> None:
     call = post.layout
     call.require_unchanged()
     try:
-        call.watch.verify(call.model)
+        require_fitted_model(call, content["fingerprint"])
     except ModelChangedError as error:
         message = f"model= is not the model that {path} was fitted with: {error}"
         if stand_ins:

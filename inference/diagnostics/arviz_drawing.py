@@ -71,9 +71,11 @@ def ranks(axes: Sequence[Axes], chains: Sequence[np.ndarray]) -> None:
         _tree(posterior=data),
         plot_collection=_on(axes, data, aes={"color": ["chain"]}, color=colours),
         sample_dims=["chain", "draw"],
-        stats=_SIMULATIONS,
+        # ArviZ's band for several chains fills the whole plot if they are two or three. So each
+        # gets the band of one, which is on the wide side for pooled ranks, and shares the risk.
+        stats={"ecdf_pit": {"n_simulations": 1000, "n_chains": 1}},
         visuals={"title": False, "xlabel": False, "ecdf_lines": {"linewidth": 1}},
-        **rank_options(ENVELOPE),
+        **rank_options(ENVELOPE ** (1 / len(chains[0]))),
     )
 
 

@@ -157,7 +157,7 @@ def discrepancies(check: Check) -> Figure:
 @styled
 def ranks(result: Fitted | Check) -> Figure:
     """Each line is one chain's share of the pooled ranks, less an even share. Chains that mix
-    stay in the band, or nearly. The parameters with the fewest effective draws are shown."""
+    stay in the band. The parameters with the fewest effective draws are shown."""
     post = result.result if isinstance(result, Check) else result
     chains = _chains_of(result) if isinstance(result, Check) else post.solution.chains
     if chains is None:
@@ -174,12 +174,15 @@ def ranks(result: Fitted | Check) -> Figure:
     entries = [_entry(chains, sites, at) for at in order]
     fig, axes = panels([entry_label(post.layout, site, at) for site, at, _ in entries])
     # The band holds for independent draws, so the chains are thinned.
-    count, length = entries[0][2].shape
+    values, single = [draws for *_, draws in entries], len(entries[0][2]) == 1
+    if single:  # alone, a chain's ranks are even whatever it does
+        values = [x[:, : x.shape[1] // 2 * 2].reshape(2, -1) for x in values]
+    count, length = values[0].shape
     step = max(1, length // int(np.clip(np.nan_to_num(sizes.min()) / count, *RANKED_DRAWS)))
-    arviz_drawing.ranks(axes, [draws[:, ::step] for *_, draws in entries])
+    arviz_drawing.ranks(axes, [draws[:, ::step] for draws in values])
     fig.supxlabel("fractional rank", size=9)
     for chain, line in enumerate(axes[0].lines[:4]):
-        line.set_label(f"chain {chain}")
+        line.set_label(f"half {chain + 1}" if single else f"chain {chain}")
     axes[0].collections[0].set_label(f"{arviz_drawing.ENVELOPE:.0%} band")
     return finish(fig, axes[0], 5)
 

@@ -8,6 +8,7 @@ import sysconfig
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ class Vocabulary(NamedTuple):
 
     globals: tuple[str, ...]
     words: frozenset[str]  # attributes and strings
-    numbers: str
+    numbers: str  # with spaces between them
 
 
 @lru_cache(maxsize=1024)
@@ -117,16 +118,27 @@ def vocabulary(code: CodeType) -> Vocabulary:
     while pending:
         item = pending.pop()
         if isinstance(item, CodeType):
-            names += [i.argval for i in dis.get_instructions(item) if i.opname == "LOAD_GLOBAL"]
+            steps = list(dis.get_instructions(item))
+            names += [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
             words.update(item.co_names)
-            pending += item.co_consts
-        elif isinstance(item, tuple):
+            words.update(text for text in item.co_consts if isinstance(text, str))
+            # Each Python keeps other constants in `co_consts`, but they load the same ones.
+            pending += [
+                step.argval
+                for step, following in pairwise([*steps, steps[0]])
+                if (step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT")
+                and following.argval != "__firstlineno__"  # which Python 3.13 gives each class
+            ]
+        elif isinstance(item, tuple | frozenset):
             pending += item
+        elif isinstance(item, slice):
+            pending += [item.start, item.stop, item.step]
         elif isinstance(item, str):
             words.add(item)
         elif type(item) in (int, float):
             numbers.add(float(item))
-    return Vocabulary(tuple(dict.fromkeys(names)), frozenset(words), str(sorted(numbers)))
+    listed = " ".join(map(repr, sorted(numbers)))
+    return Vocabulary(tuple(dict.fromkeys(names)), frozenset(words), listed)
 
 
 def _inner(wrapper: Any) -> Any:

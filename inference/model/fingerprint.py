@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +13,14 @@ from ppl_models.declarations import is_self_contained
 from ..errors import ModelChangedError
 from .call import Call
 from .density import Density, Point
-from .named_values import named_values
+from .named_values import WRITTEN, named_values
 from .watch import Watch
 
 _ROUNDING = 1e-9  # of a site's size: what another machine or release of JAX may change
 _SETTING_ROUNDING = 1e-13  # likewise, for an array that is computed anew
 _REMEDY = (
-    "Something that it reads, such as a global variable or an array that it closes over, is no "
-    "longer what it was. Put that back, or fit again. To vary a value, pass it as an argument."
+    "Its code, or something that it reads such as a global variable or an array, is no longer "
+    "what it was. Put that back, or fit again. To vary a value, pass it as an argument."
 )
 
 
@@ -41,16 +41,29 @@ class Fingerprint:
         """Plain arrays, for `reopen`."""
         return {name: value for name, value in vars(self).items() if name != "call"}
 
+    def at(self, points: Iterable[Point], model: Callable[..., Any]) -> list[Fingerprint]:
+        """The fingerprints of the fitted model at other points."""
+        density = Density(replace(self.call, model=model), self.point, self.priors)
+        return [replace(self, point=point, digests=_digests(density(point))) for point in points]
+
     def require_match(self, model: Callable[..., Any]) -> None:
         """Raise unless the model has the fitted density and the fitted settings."""
         before = _settings(model)
         self.require_same_density(model)
-        for name, now in _settings(model).items():
-            # What the model itself changes as it runs, such as a counter, is no setting.
-            if not _alike(now, self.settings.get(name, now)) and _alike(now, before.get(name)):
-                raise ModelChangedError(
-                    f"the model has changed since the fit: see {name}. {_REMEDY}"
-                )
+        now = _settings(model)
+        # What the model itself changes as it runs, such as a counter, is no setting.
+        changed = [
+            name
+            for name, value in now.items()
+            if name != WRITTEN
+            and not _alike(value, self.settings.get(name, value))
+            and _alike(value, before.get(name))
+        ]
+        changed += [*_lost(self.settings, now), *_written_only_in(now, self.settings)]
+        if changed:
+            raise ModelChangedError(
+                f"the model has changed since the fit: see {changed[0]}. {_REMEDY}"
+            )
 
     def require_same_density(self, model: Callable[..., Any]) -> None:
         """Raise unless each site has the fitted value or density at the point."""
@@ -130,19 +143,53 @@ def _settings(model: Callable[..., Any]) -> dict[str, Any]:
     return values | _digests({k: x for k, x in values.items() if not isinstance(x, str | None)})
 
 
+def _lost(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """The numbers and arrays of the fit that the model no longer has, under any name.
+
+    A constant may be renamed, or written out. The entries of a list or a dict that is still there
+    are compared by name alone, since the model may fill it as it runs.
+    """
+    yield from _written_only_in(then, now)
+    present = {_variable(name) for name in now}
+    for name, value in then.items():
+        gone = isinstance(value, np.ndarray) and _variable(name) not in present
+        if gone and not _holds(now, value):
+            yield name
+
+
+def _written_only_in(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
+    for text in sorted(_written(one) - _written(other)):
+        if not _holds(other, _digest(float(text))):
+            yield f"the number {text} in its code"
+
+
+def _holds(settings: Mapping[str, Any], digest: np.ndarray) -> bool:
+    written = (_digest(float(text)) for text in _written(settings))
+    return any(_alike(digest, value) for value in (*settings.values(), *written))
+
+
+def _written(settings: Mapping[str, Any]) -> set[str]:
+    return set(settings.get(WRITTEN, "").split())
+
+
+def _variable(name: str) -> str:
+    return name.partition("[")[0]
+
+
 def _alike(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return bool((np.abs(first - second) <= _SETTING_ROUNDING * first[0]).all())
     return type(first) is type(second) and first == second
 
 
-def _digests(sites: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each site's size, its sum, and the sums of two halves, which see the entries' order."""
-    digests = {}
-    for name, values in sites.items():
-        flat = np.asarray(values, np.float64).ravel()
-        if not np.isfinite(size := np.abs(flat).sum()):
-            flat = np.nan_to_num(flat, nan=0.0, posinf=0.0, neginf=0.0)
-            size = np.abs(flat).sum()
-        digests[name] = np.array([size, flat.sum(), flat[: len(flat) // 2].sum(), flat[::2].sum()])
-    return digests
+def _digests(sites: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {name: _digest(values) for name, values in sites.items()}
+
+
+def _digest(values: Any) -> np.ndarray:
+    """An array's size, its sum, and the sums of two halves, which see the entries' order."""
+    flat = np.asarray(values, np.float64).ravel()
+    if not np.isfinite(size := np.abs(flat).sum()):
+        flat = np.nan_to_num(flat, nan=0.0, posinf=0.0, neginf=0.0)
+        size = np.abs(flat).sum()
+    return np.array([size, flat.sum(), flat[: len(flat) // 2].sum(), flat[::2].sum()])

@@ -5,7 +5,6 @@ A change in one of them may show only on new rows, where the fitted rows' densit
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -21,14 +20,17 @@ from .bindings import is_library, is_library_namespace, outer_names, vocabulary
 _QUICK_ENTRIES = 10_000  # of an array that is looked at for each streamed row
 _MOST_VALUES = 10_000  # more than that are data and not settings
 _SCALARS = int | float | str | None
-_PYTHON = "Python {}.{}".format(*sys.version_info)
+_MODEL = "the model"
+WRITTEN = "the numbers written in its code"  # their name among the values, which holds them as text
 
 
 def named_values(model: Any) -> dict[str, Any]:
     """Each value under a name such as `settings['cap']`."""
     found: dict[str, Any] = {}
     for name, value in _everything(model):
-        if _is_plain(value):
+        if name == WRITTEN:
+            found[name] = " ".join(sorted({*found.get(name, "").split(), *value.split()}))
+        elif _is_plain(value):
             found.setdefault(name, value)
     return found
 
@@ -52,7 +54,7 @@ def quick_look(model: Any) -> Callable[[], list[Any]] | None:
 
 def _everything(model: Any) -> Iterator[tuple[str, Any]]:
     """The plain values, and the objects of libraries, which are not looked into."""
-    return islice(_reached(model, "the model", frozenset(), set()), _MOST_VALUES)
+    return islice(_reached(model, _MODEL, frozenset(), set()), _MOST_VALUES)
 
 
 def _reached(
@@ -68,16 +70,17 @@ def _reached(
     parts: Any = ()
     if isinstance(value, FunctionType):
         code = value.__code__
+        # The model itself may be given another name, or be an object that is called.
+        owner = _MODEL if name.removesuffix(".__call__") == _MODEL else code.co_qualname
         parts = [
-            (f"{code.co_freevars[n] if isinstance(n, int) else n} in {code.co_qualname}", x)
+            (f"{code.co_freevars[n] if isinstance(n, int) else n} in {owner}", x)
             for n, x in outer_names(value)
         ]
         if not is_library(code.co_filename):
             words |= vocabulary(code).words
             defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-            parts += [(f"the default {i} of {code.co_qualname}", x) for i, x in enumerate(defaults)]
-            # Each release of Python folds constants in its own way.
-            yield f"the numbers in {code.co_qualname} ({_PYTHON})", vocabulary(code).numbers
+            parts += [(f"the default {i} of {owner}", x) for i, x in enumerate(defaults)]
+            yield WRITTEN, vocabulary(code).numbers
     elif isinstance(value, partial):
         parts = [(name, value.func), *((f"the bound {k}", x) for k, x in value.keywords.items())]
         parts += [(f"the bound argument {i}", x) for i, x in enumerate(value.args)]

@@ -31,10 +31,17 @@ def hiding_rows(call: Call, lengths: set[int]) -> list[Key]:
     found = []
     for key, argument in call.arguments.items():
         if not argument.shape and not isinstance(argument.value, np.ndarray):
-            inside = [*jax.tree.leaves(argument.value), *named_values(argument.value).values()]
+            inside = [*_leaves(argument.value), *named_values(argument.value).values()]
             if any(n > 1 and n in lengths for x in inside for n in getattr(x, "shape", ())[:1]):
                 found.append(key)
     return found
+
+
+def _leaves(value: Any) -> list[Any]:
+    """Those of a pytree. Unlike JAX's own walk, it takes a dict whose keys cannot be sorted."""
+    found = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, dict))
+    parts = (_leaves(list(x.values())) if isinstance(x, dict) else [x] for x in found)
+    return [leaf for part in parts for leaf in part]
 
 
 def row_keys(call: Call) -> tuple[Key, ...]:

@@ -87,7 +87,8 @@ def _varying_rows(
     rows = reader.renumbered(finite(reader.rows(observed), call), numbering)
     if rows is None:
         raise ValueError(
-            f"{_REFUSAL}its rows depend on the sampled sites each in its own way, so they do not "
-            "compress. Load the data with .compute()."
+            f"{_REFUSAL}some rows depend on the sampled sites in a way that none of the first "
+            f"{_HEAD_ROWS:,} do, so they do not compress. Load the data with .compute(), or if "
+            "there are few such ways, put a row of each among the first."
         )
     return rows.compressed()

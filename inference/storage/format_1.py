@@ -102,6 +102,8 @@ def _closed_form(old: Any) -> Content:
 
 
 def _model_and_arguments(call: Any, row_keys: Sequence[Any]) -> Content:
+    from ppl_models.frames import is_xarray
+
     from ..model.arguments import Argument, by_name, cleaned
     from ..model.batches import Batches
     from ..model.call import Call
@@ -116,20 +118,25 @@ def _model_and_arguments(call: Any, row_keys: Sequence[Any]) -> Content:
             # With unknown noise, its prior counted in noise sds.
             model["keywords"], given = _renamed(model["keywords"]), _renamed(given)
 
-    arguments, keys = {}, [key for key in row_keys if key in given]
+    arguments: dict[Any, Argument] = {}
+    keys = [key for key in row_keys if key in given]
     for key, old in given.items():
         # That release opened a dict by one level, and took every other container whole.
         name, *steps = path(key)
         inside = by_name((), (), {name: {steps[0]: old.value} if steps else old.value})
+        if is_xarray(old.value):  # the model got it as it was
+            arguments |= cleaned(key, old.value, (DICT,) * len(steps), keep_labels=True)
+            continue
         if list(inside) == [key]:
             labels = old.columns, old.index, old.in_jax, old.checksum
             arguments[key] = Argument(old.value, *labels, within=(DICT,) * len(steps))
             continue
         for inner, (value, within) in inside.items():
-            arguments |= cleaned(inner, value, within)
+            arguments |= cleaned(inner, value, within, keep_labels=True)
     whole = Call(call.model, call.names, call.positional, arguments)
-    # The rows inside a container were not listed, so then the model has to show them.
-    batches = Batches(whole, tuple(keys) if arguments.keys() == given.keys() else None)
+    # Rows inside a container or in xarray were not listed, so then the model has to show them.
+    listed = arguments.keys() == given.keys() and not any(a.axes for a in arguments.values())
+    batches = Batches(whole, tuple(keys) if listed else None)
     return {"model": model, "arguments": arguments_content(batches)}
 
 

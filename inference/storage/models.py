@@ -12,14 +12,20 @@ import numpy as np
 import ppl_models
 from ppl_models.default_prior import Parameters
 
-from ..errors import ModelChangedError
+from ..errors import ImproperPosteriorError, ModelChangedError
 from ..model.call import Call
+from ..model.density import Point
 from ..model.fingerprint import reopen, watch
+from ..model.replay import size_of
 from ..model.watch import Watch
 from ..posteriors.fitted import Fitted
 from .values import encode
 
 Model = Callable[..., Any]
+
+# The further points are the most extreme on each side among some draws, about 1% into each tail.
+_CANDIDATES, _EACH_SIDE = 200, 2
+_DRAWN_VALUES = 10**6  # in all those draws, so that a large model is saved as quickly
 
 # The names are part of the format. A model that is renamed keeps its old name here.
 BUILT_IN: dict[str, Model] = {
@@ -80,16 +86,23 @@ def _same(first: Any, second: Any) -> bool:
     )
 
 
-def fingerprint_content(post: Fitted, *, required: bool) -> dict[str, Any] | None:
-    """What the model computed when it was fitted. Format 1 had none, so one may be made now."""
+def fingerprint_content(post: Fitted, *, for_file: bool) -> dict[str, Any] | None:
+    """What the model computed when it was fitted.
+
+    A file may be loaded with any model, so it is also held to further points, and gets a
+    fingerprint even if it came from format 1, which had none.
+    """
     call = post.layout
-    if call.watch.fingerprint is None and required:
-        call = replace(
-            call, model=partial(call.model), watch=Watch()
-        )  # a partial is always watched
+    if call.watch.fingerprint is None and for_file:
+        # A partial is watched even if the model inside it need not be.
+        call = replace(call, model=partial(call.model), watch=Watch())
         watch(call, {site: draws[0] for site, draws in post.solution.sample(1, 0).items()})
     if (found := call.watch.fingerprint) is None:
         return None
+    further = []
+    if for_file:
+        call.watch.verify(call.model)
+        further = found.at(_outlying_draws(post), call.watch.as_fitted(call.model))
     # Named tuples of the package's own become plain fields, so that no pickle names their class.
     priors = found.priors and {name: x._asdict() for name, x in found.priors.items()}
     return {
@@ -97,7 +110,31 @@ def fingerprint_content(post: Fitted, *, required: bool) -> dict[str, Any] | Non
         "empirical_priors": priors,
         "sites": dict(found.digests),
         "settings": dict(found.settings),
+        "further": [{"point": dict(f.point), "sites": dict(f.digests)} for f in further],
     }
+
+
+def _outlying_draws(post: Fitted) -> list[Point]:
+    """Draws far out in the posterior, where a model that agrees at its centre may still differ."""
+    size = size_of(post.layout, post.solution.latent)
+    count = int(np.clip(_DRAWN_VALUES // max(size, 1), 1, _CANDIDATES))
+    try:
+        draws = post.solution.sample(count, 0)
+    except ImproperPosteriorError:  # the start of a stream has no draws
+        return []
+    flat = np.hstack([x.reshape(count, -1) for x in draws.values()])
+    with np.errstate(all="ignore"):
+        scores = np.nan_to_num((flat - flat.mean(0)) / flat.std(0))
+    ends = np.argsort(scores.min(1))[:_EACH_SIDE], np.argsort(-scores.max(1))[:_EACH_SIDE]
+    return [{site: x[n] for site, x in draws.items()} for n in np.union1d(*ends)]
+
+
+def require_fitted_model(call: Call, content: Mapping[str, Any]) -> None:
+    """Raise `ModelChangedError` unless the call's model passes every point of a file's check."""
+    call.watch.verify(call.model)
+    for other in content["further"]:
+        elsewhere = replace(call.watch.fingerprint, point=other["point"], digests=other["sites"])
+        elsewhere.require_same_density(call.model)
 
 
 def hold_to_fingerprint(call: Call, content: Mapping[str, Any]) -> None:

@@ -23,14 +23,14 @@ from .models import fingerprint_content, hold_to_fingerprint, model_content, mod
 Content = dict[str, Any]
 
 
-def posterior_content(post: Fitted, *, with_fingerprint: bool) -> Content:
-    """`with_fingerprint` insists on one, for a file that will not hold the model."""
+def posterior_content(post: Fitted, *, model_is_left_out: bool) -> Content:
+    """`model_is_left_out` says that this is for a file, which cannot hold a user's model."""
     solution, structure = post.solution, post.structure
     content = {
         "method": post.method,
         "structure": structure and _structure_content(structure),
         "model": model_content(post.layout.model),
-        "fingerprint": fingerprint_content(post, required=with_fingerprint),
+        "fingerprint": fingerprint_content(post, for_file=model_is_left_out),
         "arguments": arguments_content(post.batches),
         "has_all_rows": post.has_rows,
     }

@@ -20,7 +20,7 @@ def stored_posterior(post: Fitted, kind: str, *, for_pickle: bool) -> Stored:
     post.doubt_the_model()
     if built_in and not for_pickle:
         call.watch.verify(call.model)  # the bound arguments must still be those of the fit
-    content = posterior_content(post, with_fingerprint=not (for_pickle or built_in))
+    content = posterior_content(post, model_is_left_out=not (for_pickle or built_in))
     if not for_pickle:
         content["outline"] = outline_content(post)
     return _stored(kind, content, for_pickle)

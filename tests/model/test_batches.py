@@ -163,3 +163,13 @@ def test_a_pseudo_observation_counts_once_if_the_model_refuses_made_up_data():
 
     post = exact(model, [1.0, 0.5], Y[:2]).update([1.0], Y[2:3])
     assert post.std["w"] ** -2 == pytest.approx(1 + 1 + 2.25)
+
+
+def test_a_setting_may_be_a_dict_whose_keys_cannot_be_sorted():
+    def model(x, options, y=None):
+        line(x * options["factors"][2], y)
+
+    post = exact(model, T, {"factors": {2: 3.0, "2": 1.0}}, Y)
+    assert post.predict([2.0]).mean["y"] == pytest.approx(
+        exact(line, 3 * T, Y).predict([6.0]).mean["y"]
+    )

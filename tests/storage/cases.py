@@ -77,6 +77,11 @@ def from_dict(data):
     sample("y", dist.Normal(data["x"] @ w, 1.0), obs=data["y"])
 
 
+def from_xarray(X, y):
+    w = sample("w", dist.Normal(0, 3).expand([3]))
+    sample("y", dist.Normal(X.values @ w, 1.0), obs=y.values)
+
+
 def from_record(rows):
     w = sample("w", dist.Normal(0, 3).expand([3]))
     sample("y", dist.Normal(rows.x @ w, 1.0), obs=rows.y)

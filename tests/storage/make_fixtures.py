@@ -11,7 +11,9 @@ import pickle
 import sys
 from pathlib import Path
 
-from ppl_inference import analyze, cross_check
+import xarray as xr
+
+from ppl_inference import analyze, cross_check, exact
 
 from . import cases
 
@@ -32,6 +34,9 @@ def main(version, folder):
             "check": cross_check(results["plain"], **cases.RUN),
             "graph_check": cross_check(results["smooth"]),
         }
+        X, y = cases.X[cases.FITTED], cases.Y[cases.FITTED]
+        labelled = xr.DataArray(X, dims=["t", "f"]), xr.DataArray(y, dims="t")
+        (folder / "xarray.pickle").write_bytes(pickle.dumps(exact(cases.from_xarray, *labelled)))
         for name, other in others.items():
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(other))
             answers[name] = {"text": repr(other)}

@@ -136,6 +136,38 @@ def test_a_model_that_differs_is_refused(streamed, path, monkeypatch):
     assert load(path, line).predict([2.0]).std["y"] == post.predict([2.0]).std["y"]
 
 
+def written(mean, name="model", **constants):
+    """A model with this expression for its mean, as a user's own module would hold it."""
+    space = {"sample": sample, "dist": dist, "np": np, **constants}
+    body = f"w = sample('w', dist.Normal()); sample('y', dist.Normal({mean}), obs=y)"
+    exec(f"def {name}(x, y=None): {body}", space)
+    return space[name]
+
+
+CAPPED = "w * np.minimum(x, {})"
+
+
+@pytest.mark.parametrize("fitted", [CAPPED.format(11), CAPPED.format("CAP")])
+def test_a_change_beyond_the_fitted_rows_is_refused_under_any_names(fitted, path):
+    post = exact(written(fitted, CAP=11), X[:, 0], Y)
+    post.save(path)
+    for name in ("model", "renamed"):
+        for cap in ("20", "CAP", "LIMIT"):
+            with pytest.raises(ValueError, match="not the model"):
+                load(path, written(CAPPED.format(cap), name, CAP=20, LIMIT=20))
+        for cap in ("11.0", "CAP", "LIMIT"):
+            same = load(path, written(CAPPED.format(cap), name, CAP=11, LIMIT=11))
+            assert same.predict([18.0]).mean["y"] == pytest.approx(11 * post.mean["w"])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_model_that_differs_in_one_tail_of_the_posterior_is_refused(sign, path):
+    x = np.full(3, sign)
+    exact(written("w * x"), x, np.ones(3)).save(path)  # w is 1.5 sds from zero
+    with pytest.raises(ValueError, match="not the model"):
+        load(path, written("abs(w) * x" if sign > 0 else "-abs(w) * x"))
+
+
 def test_a_built_in_model_may_be_given_but_no_other(path):
     bound = cases.POSTERIORS["bound"].model
     wider, own = partial(bound, prior_scale=[1, 2, 4]), cases.around_the_default

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from ppl_inference import Check, GraphFit, Posterior, Structure, exact, load
 from ppl_models import linear_regression
@@ -83,3 +84,12 @@ def test_it_keeps_its_priors_of_linear_regression():
         assert post.loo().elpd == pytest.approx(elpd, rel=1e-12)
         found = post.update(design[10:], y[10:]).predict(design).interval()["y"]
         np.testing.assert_allclose(found, interval, rtol=1e-10)
+
+
+def test_a_fit_on_xarray_takes_further_rows():
+    post, rows = opened("xarray"), cases.LATER
+    found = post.update(
+        xr.DataArray(cases.X[rows], dims=["t", "f"]), xr.DataArray(cases.Y[rows], dims="t")
+    )
+    precision = cases.X.T @ cases.X + np.eye(3) / 9
+    np.testing.assert_allclose(found.mean["w"], np.linalg.solve(precision, cases.X.T @ cases.Y))
