@@ -126,7 +126,8 @@ def refusals():
         "latent entries": lambda: ppl.exact(
             lambda: numpyro.sample("w", dist.Normal().expand([10**9]))
         ),
-        "dense design": lambda: ppl.exact(linear_regression, huge, huge[0], prior_scale=1.0),
+        "dense design": lambda: ppl.exact(linear_regression, huge, huge[0]),
+        "the same, sampled": lambda: ppl.fit(linear_regression, huge, huge[0], prior_scale=1.0),
         "covariance": lambda: small.cov("w"),
         "draws": lambda: small.sample(10**6),
         "chains": lambda: ppl.fit(suite.multilevel, *groups(100_000)),

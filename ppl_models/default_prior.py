@@ -183,3 +183,19 @@ def whitened_rows(intercept: bool, X: Any, y: np.ndarray | None, noise: Any) -> 
         else:
             rows = np.hstack([X[seen], rest]) / sd[seen, None]
         yield rows, len(seen)
+
+
+def summary_rows(intercept: bool, X: Any, y: np.ndarray | None) -> OutputRows:
+    """For each output, two rows with the means of `whitened_rows`, and with the spread of y.
+
+    That is all that the defaults beside an "absolute" prior read, and it takes no copy of X.
+    """
+    y = np.full(X.shape[0], np.nan) if y is None else y
+    for target in np.atleast_2d(y.T):
+        seen = np.flatnonzero(~np.isnan(target))
+        count, rows = len(seen), np.zeros((2, X.shape[1] + intercept + 1))
+        if count:
+            totals = (X if count == len(target) else X[seen]).sum(0)
+            rows[0] = np.r_[totals, [count] * intercept, -target[seen].sum()] / np.sqrt(count)
+            rows[1, -1] = column_norms((target[seen] - target[seen].mean())[:, None])[0]
+        yield rows, count

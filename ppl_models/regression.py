@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from scipy import sparse
 
 from .declarations import self_contained
-from .default_prior import DefaultPrior, whitened_rows
+from .default_prior import DefaultPrior, summary_rows, whitened_rows
 from .empirical import computed, empirical_prior
 from .frames import as_array
 from .sparse import SparseDesign
@@ -115,13 +115,14 @@ def linear_regression(
     conjugate = known_noise or relative or flat or not keyword
     kind = "none" if not keyword else "flat" if flat else "conjugate" if conjugate else "absolute"
     rule = DefaultPrior(linear_regression, columns, outputs, bool(intercept), known_noise, kind)
-    data = (partial(whitened_rows, bool(intercept)), X, y, noise)
     if not conjugate:
-        default = computed(rule, *data) if rows <= columns else rule.stand_in()
+        summary = partial(summary_rows, bool(intercept))
+        default = computed(rule, summary, X, y) if rows <= columns else rule.stand_in()
     elif known_noise and (flat or (keyword and not intercept)):  # no default is left to set
         default = rule.stand_in()
     else:
-        default = empirical_prior("default_prior", rule, *data)
+        whitened = partial(whitened_rows, bool(intercept))
+        default = empirical_prior("default_prior", rule, whitened, X, y, noise)
 
     if not known_noise:
         prior = ReferenceVariance(default.concentration, default.rate, validate_args=False)

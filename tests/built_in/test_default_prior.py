@@ -15,6 +15,7 @@ from scipy import sparse, stats
 
 from ppl_inference import NotConjugateError, compare, exact, fit
 from ppl_models import linear_regression
+from ppl_models.default_prior import DefaultPrior, summary_rows, whitened_rows
 from ppl_models.rank import redundant_columns
 
 
@@ -225,3 +226,16 @@ def test_a_relative_prior_counts_in_noise_sds(prior):
         np.testing.assert_allclose(exact(model, X, y, noise_scale=noise).mean["w"], ridge)
     with pytest.raises(ValueError, match="noise_scale has one for each row"):
         exact(model, X, y, noise_scale=np.ones(40))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_two_summary_rows_give_the_defaults_of_all_the_rows(form, intercept):
+    rng = np.random.default_rng(0)
+    design, y = form(rng.normal(50, 2, (6, 9))), rng.normal(1e3, 1, (6, 2))
+    y[2, 0] = np.nan
+    rule = DefaultPrior(linear_regression, 9, (2,), intercept, False, "absolute")
+    found = rule(summary_rows(intercept, design, y))
+    wanted = rule(whitened_rows(intercept, design, y, 1.0))
+    for field in set(wanted._fields) - {"scale"}:  # the user gave the scale
+        np.testing.assert_allclose(getattr(found, field), getattr(wanted, field), rtol=1e-9)
