@@ -18,10 +18,21 @@ from . import cases
 
 FOLDER = Path(__file__).with_name("format_1")
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
+# These hold objects of pandas or Dask, which cannot read what a later release of theirs pickled.
+MADE_WITH = {
+    **dict.fromkeys(["table", "graph_posterior", "graph_check"], ("pandas", "3")),
+    **dict.fromkeys(["dask_graph", "dask_factor"], ("dask", "2026")),
+}
+
+
+def fixture_file(name):
+    if name in MADE_WITH:
+        pytest.importorskip(*MADE_WITH[name])
+    return FOLDER / f"{name}.pickle"
 
 
 def opened(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    return pickle.loads(fixture_file(name).read_bytes())
 
 
 @pytest.mark.parametrize("name", cases.NAMES)
@@ -44,11 +55,19 @@ def test_once_saved_it_refuses_another_model(tmp_path):
         load(tmp_path / "new.npz", lambda group, X, y: cases.multilevel(group, 2 * X, y))
 
 
-def test_checks_and_structures_open_too():
-    for name, kind in [("structure", Structure), ("check", Check), ("graph_check", Check)]:
-        assert type(opened(name)) is kind
-        assert repr(opened(name)) == ANSWERS[name]["text"]
+@pytest.mark.parametrize(
+    ("name", "kind"), [("structure", Structure), ("check", Check), ("graph_check", Check)]
+)
+def test_checks_and_structures_open_too(name, kind):
+    assert type(opened(name)) is kind
+    assert repr(opened(name)) == ANSWERS[name]["text"]
+
+
+def test_the_check_of_a_graph_holds_the_graph():
     assert type(opened("graph_check").result) is GraphFit
+
+
+def test_a_check_holds_its_result_and_its_chains():
     check = opened("check")
     np.testing.assert_allclose(check.result.mean["w"], ANSWERS["plain"]["mean w"], rtol=1e-12)
     np.testing.assert_array_equal(check.to_arviz().posterior["w"], check.chains.draws["w"])
@@ -57,7 +76,7 @@ def test_checks_and_structures_open_too():
 @pytest.mark.parametrize("first", ["streamed", "graph_check"])
 def test_a_fresh_process_needs_nothing_but_pickle(first):
     code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')))"
-    command = [sys.executable, "-c", code, os.fspath(FOLDER / f"{first}.pickle")]
+    command = [sys.executable, "-c", code, os.fspath(fixture_file(first))]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert printed.startswith(("Posterior by exact (streamed)", "Check: "))
 
