@@ -2,8 +2,8 @@
 
 Arrays have shape (parameter, chain, draw). The summary and the report take these statistics from
 ArviZ, and the tests hold the functions here to its values. They exist because importing ArviZ
-would make a first small `nuts` or `cross_check` 1.3 times as slow. Its `ess` also takes twice as
-long, and its `rhat` seven times (`python benchmarks/diagnostics.py loops`).
+would slow a first small `nuts` or `cross_check`, and its `ess` and `rhat` take several times as
+long. The figures are in `docs/benchmarks.md`.
 """
 
 from __future__ import annotations

@@ -2,8 +2,8 @@
 
 Vehtari, Simpson, Gelman, Yao and Gabry (2024), with Zhang and Stephens's (2009) fit of the tail.
 This is the inner loop of LOO from draws, and the tests hold it to ArviZ's values. ArviZ's `loo`
-loops over observations in Python, and on the same arrays it takes about three times the CPU time
-without computing a PIT (`python benchmarks/diagnostics.py loops`).
+loops over observations in Python, and on the same arrays it takes several times the CPU time
+without computing a PIT. The figures are in `docs/benchmarks.md`.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ FOLDER = Path(__file__).with_name("format_1")
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 # These hold objects of pandas or Dask, which cannot read what a later release of theirs pickled.
 MADE_WITH = {
-    **dict.fromkeys(["table", "graph_posterior", "graph_check"], ("pandas", "3")),
+    **dict.fromkeys(["table", "graph_posterior", "check", "graph_check"], ("pandas", "3")),
     **dict.fromkeys(["dask_graph", "dask_factor"], ("dask", "2026")),
 }
 
