@@ -14,6 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from .overwrites import overwrites_its_input
+
 # XLA's batched LAPACK calls wait for its thread pool, and deadlock if other programs fill it.
 _BATCHED_LAPACK = Lock()
 
@@ -26,7 +28,11 @@ class _Program:
 
 def _compile(program: _Program, effort: int) -> Any:
     lowered, program.lowered = program.lowered, None  # the cache must not keep the user's data
-    return lowered.compile({"xla_backend_optimization_level": effort})
+    options = {"xla_backend_optimization_level": effort}
+    executable = lowered.compile(options)
+    if jax.__version_info__ < (0, 11) and overwrites_its_input(executable.as_text()):
+        return lowered.compile(options | {"xla_disable_hlo_passes": "fusion"})
+    return executable
 
 
 _PROGRAMS_KEPT = 32  # enough for the fits and reports of a few models, and their memory is bounded

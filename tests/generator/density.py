@@ -92,6 +92,13 @@ class Density:
         log, values = self._compiled(point)
         return float(log), {name: np.asarray(value) for name, value in values.items()}
 
+    def is_miscompiled(self):
+        """Whether JAX's compiled values differ from its own uncompiled ones, as in JAX 0.10."""
+        point = jnp.asarray(np.random.default_rng(0).uniform(-1, 1, self.size))
+        compiled, plain = (jax.tree.leaves(f(point)) for f in (self._compiled, self._at))
+        pairs = zip(compiled, plain, strict=True)
+        return not all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
+
     def integral(self, block, point):
         """Over the sites of `block`, with the others held at `point`."""
         at = self.places(block)
