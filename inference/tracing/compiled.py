@@ -18,6 +18,7 @@ from .overwrites import overwrites_its_input
 
 # XLA's batched LAPACK calls wait for its thread pool, and deadlock if other programs fill it.
 _BATCHED_LAPACK = Lock()
+_KNOWN_SAFE = (0, 12, 2)  # the oldest JAX seen to be free of the fault in `overwrites.py`
 
 
 @dataclass(unsafe_hash=True)
@@ -30,7 +31,7 @@ def _compile(program: _Program, effort: int) -> Any:
     lowered, program.lowered = program.lowered, None  # the cache must not keep the user's data
     options = {"xla_backend_optimization_level": effort}
     executable = lowered.compile(options)
-    if jax.__version_info__ < (0, 11) and overwrites_its_input(executable.as_text()):
+    if jax.__version_info__ < _KNOWN_SAFE and overwrites_its_input(executable.as_text()):
         return lowered.compile(options | {"xla_disable_hlo_passes": "fusion"})
     return executable
 

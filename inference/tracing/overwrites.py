@@ -1,6 +1,6 @@
 """Find the one known way in which XLA compiles a program wrongly.
 
-Up to JAX 0.10, XLA can turn `u.at[1:].set(u[:-1])` into one loop that writes into `u` while it
+In JAX 0.10, XLA can turn `u.at[1:].set(u[:-1])` into one loop that writes into `u` while it
 still reads from it. Its own guard against that does not see through a change of shape.
 """
 

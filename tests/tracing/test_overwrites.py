@@ -1,4 +1,4 @@
-"""A lag written as an update in place, which XLA compiles wrongly up to JAX 0.10."""
+"""A lag written as an update in place, which XLA compiles wrongly in JAX 0.10."""
 
 import jax
 import jax.numpy as jnp
