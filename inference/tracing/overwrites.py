@@ -10,7 +10,8 @@ import re
 from collections import Counter
 
 _FUSED = re.compile(r"^%fused_computation.*?^}", re.MULTILINE | re.DOTALL)
-_UPDATED = re.compile(r" dynamic-update-slice\((%[\w.-]+)")
+_UPDATED = re.compile(r" dynamic-update-slice\((%[\w.-]+), (%[\w.-]+)")
+_ONE_ENTRY = re.compile(r"(%[\w.-]+) = \w+\[(?:1,)*1?\]")
 _RESHAPED = re.compile(r"(%[\w.-]+) = \S+ bitcast\((%[\w.-]+)\)")
 _NAME = re.compile(r"%[\w.-]+")
 _DEFINED_AND_READ_ONCE = 2
@@ -19,7 +20,9 @@ _DEFINED_AND_READ_ONCE = 2
 def overwrites_its_input(compiled_text: str) -> bool:
     """Whether a fused loop updates a reshaped array that it also reads in another way."""
     for loop in _FUSED.findall(compiled_text):
-        for target in _UPDATED.findall(loop):
+        for target, update in _UPDATED.findall(loop):
+            if update in _ONE_ENTRY.findall(loop):
+                continue  # it is computed before anything is written
             source, views = dict(_RESHAPED.findall(loop)), [target]
             while views[-1] in source:
                 views.append(source[views[-1]])

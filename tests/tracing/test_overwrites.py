@@ -35,6 +35,18 @@ def test_an_ordinary_loop_keeps_its_fusion():
     assert not overwrites_its_input(loop.lower(Y).compile().as_text())
 
 
+@pytest.mark.parametrize(("entries", "overwrites"), [("1,1", False), ("2,1", True), ("11", True)])
+def test_only_an_update_of_several_entries_can_overwrite_its_input(entries, overwrites):
+    loop = (
+        "%fused_computation (u: f64[12]) -> f64[12,1] {\n"
+        "  %u = f64[12]{0} parameter(0)\n"
+        "  %view = f64[12,1]{1,0} bitcast(%u)\n"
+        f"  %part = f64[{entries}] slice(%u)\n"
+        "  ROOT %new = f64[12,1]{1,0} dynamic-update-slice(%view, %part, %at)\n}"
+    )
+    assert overwrites_its_input(loop) == overwrites
+
+
 def lagged(y):
     steps = sample("steps", dist.Normal(0, 1).expand([len(y)]))
     sample("y", dist.Normal(deterministic("level", LAGS["shift"](jnp.cumsum(steps))), 1), obs=y)
