@@ -9,24 +9,10 @@ import pytest
 import xarray as xr
 from numpyro import sample
 
+from model.cases import BATCH_BOUND, OFFSET, T, Y, line, slope
 from ppl_inference import exact
 from ppl_inference.model.prepare import prepare
 from ppl_models import linear_regression
-
-rng = np.random.default_rng(0)
-T, GROUP, OFFSET = rng.uniform(1, 5, 30), np.arange(30) % 3, rng.uniform(40, 60, 30)
-Y = 2 * T + rng.normal(size=30)
-BATCH_BOUND = "depends on the other rows"
-
-
-def line(x, y=None, offset=0.0):
-    sample("y", dist.Normal(sample("w", dist.Normal(0, 5)) * x + offset), obs=y)
-
-
-def slope(x, y):
-    """The posterior mean of `w` in `line`."""
-    return x @ y / (x @ x + 1 / 25)
-
 
 DESIGN = xr.DataArray(np.c_[T, OFFSET], {"row": np.arange(30), "col": ["a", "b"]})
 SIGNAL = xr.DataArray(Y, {"row": np.arange(30)})

@@ -4,7 +4,7 @@ import pickle
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,35 +14,9 @@ import pytest
 import xarray as xr
 from numpyro import sample
 
+from model.cases import BATCH_BOUND, GROUP, Pair, Record, T, Y, line, slope
 from ppl_inference import exact
 from ppl_inference.model.prepare import prepare
-
-rng = np.random.default_rng(0)
-T, GROUP, OFFSET = rng.uniform(1, 5, 30), np.arange(30) % 3, rng.uniform(40, 60, 30)
-Y = 2 * T + rng.normal(size=30)
-BATCH_BOUND = "depends on the other rows"
-
-
-def line(x, y=None, offset=0.0):
-    sample("y", dist.Normal(sample("w", dist.Normal(0, 5)) * x + offset), obs=y)
-
-
-def slope(x, y):
-    """The posterior mean of `w` in `line`."""
-    return x @ y / (x @ x + 1 / 25)
-
-
-class Pair(NamedTuple):
-    x: Any
-    y: Any = None
-    offset: Any = 0.0
-
-
-@dataclass(frozen=True, slots=True)
-class Record:
-    x: Any
-    y: Any = None
-    offset: Any = 0.0
 
 
 @jax.tree_util.register_pytree_node_class

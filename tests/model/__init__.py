@@ -1,0 +1,1 @@
+"""Tests of how a model and its arguments are read."""
