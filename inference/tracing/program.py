@@ -122,19 +122,10 @@ def program_of(closed: Any) -> Program:
     return _flatten(jaxpr, closed.consts)
 
 
-def evaluate(function: Callable[..., Any], *arguments: Any, strict: bool = False) -> Any:
-    """`function(*arguments)` in float64 NumPy, without compiling anything.
-
-    With `strict`, an index that is out of range is an error.
-    """
+def evaluate(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` in float64 NumPy, without compiling anything."""
     program, tree = trace(function, *arguments)
-    found = program(*jax.tree.leaves(arguments), apply=_apply_strictly if strict else apply_numpy)
-    return jax.tree.unflatten(jax.tree.structure(tree), found)
-
-
-def _apply_strictly(op: Op, operands: list[Any]) -> Sequence[Any]:
-    primitives.check_bounds(op.eqn, operands)
-    return apply_numpy(op, operands, _apply_strictly)
+    return jax.tree.unflatten(jax.tree.structure(tree), program(*jax.tree.leaves(arguments)))
 
 
 def widen(value: Any) -> Any:
@@ -145,18 +136,17 @@ def widen(value: Any) -> Any:
     return array.astype(np.float64) if array.dtype == np.float32 else array
 
 
-def apply_numpy(op: Op, operands: list[Any], inside: Apply | None = None) -> Sequence[Any]:
-    """An operation's results. `inside` applies the operations of a scan, a branch or a call."""
+def apply_numpy(op: Op, operands: list[Any]) -> Sequence[Any]:
+    """An operation's results."""
     if op.numpy is not None:
         out = op.numpy(*operands)
         return out if op.eqn.primitive.multiple_results else (out,)
-    inside = inside or apply_numpy
     if op.role is Role.CUSTOM:
-        return op.bodies[0].run(operands, inside)
+        return op.bodies[0].run(operands, apply_numpy)
     if op.role is Role.BRANCH:
-        return op.bodies[int(operands[0])].run(operands[1:], inside)
+        return op.bodies[int(operands[0])].run(operands[1:], apply_numpy)
     if op.role is Role.SCAN and op.eqn.params["length"] and all(map(_is_plain, op.eqn.outvars)):
-        return unroll(op, operands, inside, lambda x, t: x[t], np.stack)
+        return unroll(op, operands, apply_numpy, lambda x, t: x[t], np.stack)
     with jax.enable_x64(True):
         return [widen(x) for x in op.bind(operands)]
 

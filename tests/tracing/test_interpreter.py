@@ -17,7 +17,6 @@ from ppl_inference.model.structure import read
 from ppl_inference.rows.collapsed import Collapsed
 from ppl_inference.rows.varying import VaryingReader
 from ppl_inference.samplers.target import Target
-from ppl_inference.tracing.program import evaluate
 
 rng = np.random.default_rng(0)
 A, Y = rng.normal(size=(4, 4)), rng.normal(size=4)
@@ -108,15 +107,14 @@ def test_an_index_out_of_range_is_refused_unless_the_model_gives_it_a_meaning(me
         exact(model_of(mean))
 
 
-def test_strict_evaluation_looks_inside_loops_and_knows_the_default_fills():
-    def looped(x, index):
-        return lax.scan(lambda _, i: (None, x[i]), None, index)[1]
+def test_the_default_fill_of_a_table_of_any_type_is_refused_in_a_loop_too():
+    def looped(w):
+        return lax.scan(lambda _, i: (None, w[i]), None, OUTSIDE)[1]
 
-    for function, x in [(looped, Y), (jnp.take, Y), (jnp.take, OUTSIDE), (jnp.take, Y > 0)]:
+    tables = [lambda w, x=x: w * jnp.take(x, OUTSIDE) for x in (Y, OUTSIDE, Y > 0)]
+    for mean in (looped, *tables):
         with pytest.raises(IndexError, match="index 7"):
-            evaluate(function, x, OUTSIDE, strict=True)
-    found = evaluate(lambda x: jnp.take(x, OUTSIDE, fill_value=0), OUTSIDE, strict=True)
-    assert found.tolist() == [7, 0, 0, -1]
+            exact(model_of(mean))
 
 
 @pytest.mark.parametrize(
