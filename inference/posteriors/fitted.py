@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from ..model.watch import Watch
 from ..rows.rows import Rows
 from .closed_form import ClosedForm
 from .conjugate_probes import check_closed_form
-from .prediction import BySite, Predictive
+from .prediction import BySite, Predictive, require_count
 from .solution import Solution
 from .solve import closed_form_of
 from .stream import checked_rows, rows_of
@@ -68,8 +67,7 @@ class Fitted:
 
     def sample(self, n: int, seed: int = 0) -> dict[str, np.ndarray]:
         """Joint draws by site, each of shape (n, ...)."""
-        if not isinstance(n, Integral) or n < 1:
-            raise ValueError(f"n is {n!r}; give the number of draws, a positive integer.")
+        require_count(n)
         self.doubt_the_model()
         draws = self.solution.sample(n, seed)
         derived = [self._known(site) for site in self._sites if site not in draws]

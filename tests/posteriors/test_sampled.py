@@ -74,6 +74,13 @@ def test_nuts_refuses_what_it_cannot_sample():
         nuts(line, np.where(np.arange(60)[:, None] == 5, np.nan, X), Y)
 
 
+@pytest.mark.parametrize("n", [0, -1, 2.5])
+def test_a_number_of_draws_that_makes_no_sense_is_refused(post, n):
+    for source in (post, post.predict()):
+        with pytest.raises(ValueError, match="give the number of draws"):
+            source.sample(n)
+
+
 def test_deterministic_sites_and_pickling(post):
     total = post.solution.chains.draws["w"].sum(-1)
     restored = pickle.loads(pickle.dumps(post))
