@@ -26,6 +26,7 @@ class System:
         prior_blocks: how many of the leading blocks are known to be the prior's.
         monomials: for each column, the numbers c and j of its monomial φ[c] · z[j], where z[size]
             is 1. Without them the system is constant, and its blocks are the rows [A b].
+        may_vanish: for each column, whether its coefficient can be zero at some φ.
     """
 
     blocks: Sequence[Any]
@@ -33,6 +34,7 @@ class System:
     zero_sum: np.ndarray | None = None
     prior_blocks: int = 0
     monomials: tuple[np.ndarray, np.ndarray] | None = None
+    may_vanish: np.ndarray | bool = False
 
     @property
     def is_constant(self) -> bool:

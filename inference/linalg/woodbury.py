@@ -166,12 +166,18 @@ class ByWoodbury(Plan):
 
     @cached_property
     def own_rows(self) -> np.ndarray | None:
-        """For each coordinate a row that reads it alone, if all have one, as `integrate` needs."""
-        size = self.system.size
-        pattern = self.system.at(np.ones(self.system.coefficient.max() + 1)).matrix[:, :size]
+        """For each coordinate a row that reads it alone, if all have one, as `integrate` needs.
+
+        Such a row has just one monomial with a coordinate, since several may cancel at some φ.
+        """
+        system, size = self.system, self.system.size
+        latent = np.flatnonzero(system.coordinate < size)
+        pattern = system.matrix[:, latent]
         alone = np.flatnonzero(np.diff(pattern.indptr) == 1)
-        columns, first = np.unique(pattern.indices[pattern.indptr[alone]], return_index=True)
-        return alone[first] if len(columns) == size else None
+        monomial = latent[pattern.indices[pattern.indptr[alone]]]
+        safe = ~np.broadcast_to(system.may_vanish, system.coordinate.shape)[monomial]
+        columns, first = np.unique(system.coordinate[monomial[safe]], return_index=True)
+        return alone[safe][first] if len(columns) == size else None
 
     @cached_property
     def _other_rows(self) -> np.ndarray:

@@ -136,13 +136,16 @@ class Conjugate:
                 )
         return found
 
-    @cached_property
-    def gaussian(self) -> Factor:
+    @property
+    def system(self) -> System:
         prior = self.priors[0].matrices
         blocks = [*prior, *self.data.matrices] or [np.zeros((0, self.size + 1))]
-        system = System(blocks, list(self.shapes.values()), self.zero_sum, len(prior))
+        return System(blocks, list(self.shapes.values()), self.zero_sum, len(prior))
+
+    @cached_property
+    def gaussian(self) -> Factor:
         try:
-            return plan(system).factor()
+            return plan(self.system).factor()
         except SingularError as error:
             raise improper(self.call, self.shapes, error) from None
 

@@ -37,6 +37,7 @@ class Collapsed:
         rows = finite(rows or reader.rows(reader.sites), self.analysis.call)
         self._whole, self._log_norm = stacked(rows.blocks), rows.log_norm
         self._monomials, self._zero_sum = reader.monomials, zero_sum_groups(self.analysis)
+        self._reciprocals = self._monomials.reciprocals(np.unique(self._whole.group))
         linear, logged = np.flatnonzero(rows.linear), np.flatnonzero(rows.counts)
 
         # Rows are compressed while each still has one scale, and only then divided by it. Sparse
@@ -67,7 +68,9 @@ class Collapsed:
     def _as_system(self, matrix: Any, keys: np.ndarray) -> System:
         coefficient, coordinate = self._monomials.split(keys.ravel())
         monomials = np.searchsorted(self._wanted, coefficient), coordinate
-        return System([matrix], list(self._shapes.values()), self._zero_sum, 0, monomials)
+        may_vanish = ~np.isin(coefficient, self._reciprocals)
+        shapes = list(self._shapes.values())
+        return System([matrix], shapes, self._zero_sum, 0, monomials, may_vanish)
 
     def check_plan(self, phi: np.ndarray) -> None:
         """At a typical φ, refuse an improper block, and give up speed where digits would go."""

@@ -74,6 +74,10 @@ class Monomials:
         numbers_by_entry = np.array(numbers, int)[place].reshape(pairs.shape)
         return np.asarray(numbers_by_entry * (self.size + 1) + coordinate)
 
+    def reciprocals(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients that are one over these."""
+        return self.split(self.combine(self._one, coefficients, OVER))[0]
+
     def times(self, form: Form, factor: PerEntry, how: int, shape: tuple[int, ...]) -> Form:
         """A form multiplied, divided or gated, entry by entry, by one coefficient each."""
         coefficients = self.split(factor.keys)[0]

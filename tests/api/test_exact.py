@@ -408,6 +408,16 @@ def test_an_improper_posterior_is_an_error_that_names_the_direction(design, name
         exact(lambda: observe(design @ sample("w", REAL.expand(design.shape[1:]))))
 
 
+def test_as_many_soft_constraints_as_coordinates_do_not_make_a_prior_proper():
+    def contrasts(y):
+        z = sample("z", REAL.expand([J]))
+        sample("ring", dist.Normal(z - z[np.arange(J) - 1], 0.3), obs=np.zeros(J))
+        observe(z[GROUP] - z[0], y=y)
+
+    with pytest.raises(ImproperPosteriorError, match="determine z"):
+        exact(contrasts, Y)
+
+
 def test_analyze_keeps_the_larger_of_two_clashing_sites():
     structure = analyze(lambda: observe(X @ (normal("a") * normal("w", (D,))) + normal("b")))
     assert (structure.exact_sites, structure.sampled_sites) == (("w", "b"), ("a",))

@@ -105,6 +105,19 @@ def horseshoe():
     )
 
 
+def terms_that_cancel():
+    """Where the coefficient is 1, the prior of `w` seems not to read `mu`."""
+    mu = normal("mu")
+    observe(WIDE @ sample("w", dist.Normal(mu - half("a") * mu).expand([60])), Y[:10])
+
+
+def rows_that_vanish():
+    """The only rows that read one step of the walk alone are there only after the change."""
+    walk = sample("walk", dist.GaussianRandomWalk(1.0, 4))
+    sample("direct", dist.Normal(jnp.where(half("at") < np.arange(4) / 4, walk, 0.0)), obs=Y[:4])
+    observe(WIDE @ normal("w", (60,)), Y[:10])
+
+
 def process():
     kernel = jnp.exp(-abs(X[:20, 0] - X[:20, :1]) / half("length"))
     observe(sample("f", dist.MultivariateNormal(jnp.ones(20) * normal("m"), kernel)), Y[:20])
@@ -171,6 +184,7 @@ ENGINES = {
     noise_by_group: "QR", horseshoe: "Woodbury", process: "QR", walk: "Cholesky",
     autoregression: "Cholesky", innovations: "QR", zero_sum: "Cholesky", field: "Cholesky",
     graph: "Cholesky", signals: "one factorisation for 2", change_point: "QR",
+    terms_that_cancel: "Cholesky", rows_that_vanish: "Cholesky",
 }  # fmt: skip
 
 

@@ -163,6 +163,7 @@ def _triangular_solve(c, v):
 LINEAR = {
     "negate": lambda c, v: numbers(c, v.size) - v,
     "multiply": lambda c, v: v * numbers(c, *c.among((), (v.size,))) + 1,
+    "shrink": lambda c, v: v - numbers(c) * v,
     "divide": lambda c, v: v / (1 + numbers(c, *c.among((), (v.size,))) ** 2),
     "matrix": lambda c, v: numbers(c, 4, v.size) @ v,
     "row times matrix": lambda c, v: v @ numbers(c, v.size, 3),

@@ -13,6 +13,10 @@ from scipy import stats
 
 import ppl_inference
 from ppl_inference import ImproperPosteriorError, NotConjugateError, exact, marginalize
+from ppl_inference.linalg.cholesky import ByCholesky
+from ppl_inference.linalg.qr import ByQR
+from ppl_inference.linalg.sparse import BySparseLU
+from ppl_inference.linalg.woodbury import ByWoodbury
 from ppl_inference.model.prepare import prepare
 from ppl_inference.model.replay import replay
 from ppl_inference.model.self_check import require_read_right
@@ -116,6 +120,7 @@ def _compare(seed, model, arguments, density):
         else:
             _compare_values(post.call, density, rng)
             _compare_closed_form(post, density, rng)
+            _compare_factors(post.solution)
             return "conjugate noise" if post.solution.noise else "closed form"
     return _compare_sampled(seed, model, arguments, density, rng)
 
@@ -208,6 +213,28 @@ class _NoNoise:
     standard_normal = staticmethod(np.zeros)
 
 
+def _other_plans(system):
+    """The plans that a larger model of the same form could get. A small one always gets QR."""
+    if system.zero_sum is not None:
+        return []
+    plans, woodbury = [BySparseLU(system), ByQR(system)], ByWoodbury(system)
+    if system.is_constant:
+        few = 0 < sum(block.shape[0] for block in system.data) < system.size
+        return [*plans, *[woodbury] * (few and woodbury.constant_prior is not None)]
+    suits = system.height > system.size and woodbury.own_rows is not None
+    return [*plans, ByCholesky(system), *[woodbury] * suits]
+
+
+def _compare_factors(solution):
+    """Each plan's factor with the one that has been compared with NumPyro."""
+    chosen, identity = solution.gaussian, np.eye(solution.size)
+    for plan in _other_plans(solution.system):
+        factor = plan.factor()
+        _require_close(f"the mean by {plan.name}", factor.mean, chosen.mean)
+        _require_close(f"the covariance by {plan.name}", factor.cov(identity), chosen.cov(identity))
+        _require_close(f"the determinant by {plan.name}", factor.log_det, chosen.log_det)
+
+
 def _whole(target, density, point):
     whole = np.zeros(density.size)
     whole[density.places(target.collapsed.sampled)] = point
@@ -217,15 +244,18 @@ def _whole(target, density, point):
 def _compare_marginal(target, density, points):
     """Returns the values of the sites at the point of highest density, if any point has one."""
     block = target.collapsed.analysis.block
-    logs, values = next(target.batches(points, _NoNoise()))
+    collapsed, chosen, by_plan = target.collapsed, target.collapsed.plan, []
+    for collapsed.plan in [*_other_plans(chosen.system), chosen]:
+        by_plan.append((collapsed.plan.name, *next(target.batches(points, _NoNoise()))))
     for number, point in enumerate(points):
         with jax.enable_x64(True):
             wanted = density.integral(block, _whole(target, density, point))
-        _require_close("the marginal density", logs[number], wanted.log_value)
-        for name in values if np.isfinite(wanted.log_value) else ():
-            used = wanted.used[name]
-            got = values[name][number].ravel()[used]
-            _require_close(f"the conditional mean of {name}", got, wanted.mean[name][used])
+        for plan, logs, values in by_plan:
+            _require_close(f"the marginal density by {plan}", logs[number], wanted.log_value)
+            for name in values if np.isfinite(wanted.log_value) else ():
+                used = wanted.used[name]
+                got = values[name][number].ravel()[used]
+                _require_close(f"the mean of {name} by {plan}", got, wanted.mean[name][used])
     return {name: x[logs.argmax()] for name, x in values.items() if np.isfinite(logs.max())}
 
 

@@ -154,6 +154,14 @@ def test_a_repeated_column_is_singular_in_its_own_direction(kind):
     np.testing.assert_allclose(direction / direction[3], [0, -1, 0, 1], atol=1e-9)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chain_of_priors_is_proper_however_tight_and_in_either_direction(order):
+    chain = np.array([[1.0, 0.0], [-1e15, 1e15]])[::order, ::order]
+    factor = ByQR(System([np.c_[chain, np.zeros(2)]], [(2,)], None, 1)).factor()
+    assert factor.log_det == pytest.approx(2 * np.log(1e15))
+    np.testing.assert_allclose(factor.variance(np.eye(2)), 1)
+
+
 def test_entries_with_equal_hashes_are_not_taken_for_equal(monkeypatch):
     monkeypatch.setattr(elimination, "_MIXER", np.uint64(0))
     energy = ByCholesky(problem("crossed")[0]).integrate(NUMPY, PHI, None)[0]
