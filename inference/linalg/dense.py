@@ -17,7 +17,7 @@ DENSE_LIMIT = 15_000  # coordinates; the factor alone then takes 1.8 GB
 _IN_CACHE = 2**17  # entries of a chunk of rows
 _GRAM_PAYS = 10**6  # rows × columns², below which QR is as quick as XᵀX and its checks
 _FAR_FROM_ZERO = 1e3  # the columns' mean² / variance, summed, that costs XᵀX three digits
-_RANK = 1e-14  # a reciprocal condition number that rounding alone can give a singular matrix
+RANK = 1e-14  # a reciprocal condition number that rounding alone can give a singular matrix
 _SAFE_GRAM = 1e-5  # the least eigenvalue of a unit-diagonal Gram matrix that keeps 11 digits
 
 Chunk = Callable[[slice], np.ndarray]
@@ -140,20 +140,24 @@ def require_full_rank(upper: np.ndarray) -> None:
     """Raise, with the undetermined direction, if the columns are dependent to rounding error."""
     norms = np.linalg.norm(upper, axis=0)
     unit = upper / np.where(norms > 0, norms, 1.0)
-    if len(unit) and not lapack.dtrcon(unit)[0] > _RANK:
+    if len(unit) and not lapack.dtrcon(unit)[0] > RANK:
         pivots = np.abs(np.diag(unit))
-        last = int(np.argmax(pivots <= max(pivots.min(), _RANK)))
+        last = int(np.argmax(pivots <= max(pivots.min(), RANK)))
         direction = np.eye(1, len(unit), last)[0]
         direction[:last] = -solve_triangular(unit[:last, :last], unit[:last, last])
         raise SingularError(direction)
 
 
 class Triangular(Factor):
-    """The density ∝ exp(−½‖A z + b‖²), from the rows [A b], by QR."""
+    """The density ∝ exp(−½‖A z + b‖²), from the rows [A b], by QR.
+
+    Rounding moves the answer by about 10⁻¹⁶ sds times the condition number, whether or not the
+    prior is proper. Only a caller that bounds the error in another way may leave out the `check`.
+    """
 
     name = "QR"
 
-    def __init__(self, rows: list[Any], size: int, *, proper: bool) -> None:
+    def __init__(self, rows: list[Any], size: int, *, check: bool = True) -> None:
         columns = rows[0].shape[1]
         short = [
             to_dense(r) if r.shape[0] <= 2 * columns else compress_matrix(r, columns - size)
@@ -161,7 +165,7 @@ class Triangular(Factor):
         ]
         factor = householder([np.vstack(short)], columns, columns - size)
         self._upper = np.asfortranarray(factor[:size, :size])
-        if not (proper and np.diag(self._upper).all()):
+        if check:
             require_full_rank(self._upper)
         self.mean = -self._solve(factor[:size, size:])
         self.log_det = 2 * float(np.log(np.abs(np.diag(self._upper))).sum())

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from .arrays import Arrays
 from .base import Factor, Plan
 from .dense import DENSE_LIMIT, Triangular
-from .system import System
 
 
 class ByQR(Plan):
@@ -26,7 +24,7 @@ class ByQR(Plan):
                 f"{size:,} densely coupled coordinates are past the limit of {DENSE_LIMIT:,}. Use "
                 "fewer columns, a sparse design, or a proper prior with fewer rows than columns."
             )
-        return Triangular(list(system.blocks), size, proper=_prior_is_triangular(system))
+        return Triangular(list(system.blocks), size)
 
     def integrate(self, on: Arrays, phi: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
         xp, size, batch = on.xp, self.system.size, phi.shape[1]
@@ -54,22 +52,3 @@ class ByQR(Plan):
     @cached_property
     def _dense(self) -> sparse.csr_array:
         return self.system.densifier(np.arange(self.system.height))
-
-
-def _prior_is_triangular(system: System) -> bool:
-    """Whether each row of the prior gives one coordinate from others, with no cycle among them.
-
-    That proves its full rank, however unlike its scales are.
-    """
-    size, start, places = system.size, 0, [np.zeros((2, 0), int)]
-    for block in system.prior:
-        rows, columns = block.nonzero()
-        places.append(np.array([rows + start, columns])[:, columns < size])
-        start += block.shape[0]
-    rows, columns = np.hstack(places)
-    if start != size or np.count_nonzero(rows == columns) != size:
-        return False
-    if (columns <= rows).all():
-        return True
-    reads = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size))
-    return connected_components(reads, connection="strong")[0] == size

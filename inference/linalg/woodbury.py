@@ -17,7 +17,7 @@ from ppl_models.matrices import CHUNK, to_dense
 
 from .arrays import Arrays, summing
 from .base import Factor, Plan, SingularError
-from .dense import Triangular, compress_matrix, require_full_rank
+from .dense import RANK, Triangular, compress_matrix, require_full_rank
 from .qr import ByQR
 
 _DENSE_PRIOR_LIMIT = 5000  # coordinates, up to which a correlated prior is inverted: 200 MB
@@ -64,17 +64,25 @@ class Woodbury(Factor):
     def __init__(self, prior: Prior, rows: np.ndarray) -> None:
         size, count = len(prior.mean), len(rows)
         self._factor = prior.factor
-        offset = np.einsum("ij,jk->ik", rows[:, :size], prior.mean) + rows[:, size:]
+        expected = np.einsum("ij,jk->ik", rows[:, :size], prior.mean)
+        offset = expected + rows[:, size:]
+        if (RANK * np.abs(expected) > 1 + np.abs(rows[:, size:])).any():  # the data are rounded off
+            raise SingularError(np.abs(rows[:, :size]).max(0) * np.abs(prior.mean).max(1))
         seen = np.empty((count, size))
         for start in range(0, count, 16):  # a few rows at a time stay in the cache
             seen[start : start + 16] = rows[start : start + 16, :size] @ prior.factor
         # Householder QR keeps the digits of small rows only if the large ones come first.
-        self._order = np.argsort(-np.einsum("ij,ij->j", seen, seen), kind="stable")
+        squares = np.einsum("ij,ij->j", seen, seen)
+        self._order = np.argsort(-squares, kind="stable")
         for row in seen:
             row[:] = row[self._order]
         self._packed, self._block, _ = lapack.dgeqrt(min(count, 32), seen.T, overwrite_a=True)
+        # A pivot has the rounding error of its column, which must not rival it or the noise.
+        lost = np.hypot(np.diag(self._packed), 1) < RANK * np.sqrt(squares[self._order[:count]])
+        if lost.any():
+            raise SingularError(np.eye(1, size, self._order[lost.argmax()])[0])
         small = np.hstack([np.triu(self._packed[:count]).T, offset])
-        self._small = Triangular([small, np.eye(count, small.shape[1])], count, proper=True)
+        self._small = Triangular([small, np.eye(count, small.shape[1])], count, check=False)
         self.mean = prior.mean + self._lift(self._small.mean, np.zeros(prior.mean.shape))
         self.log_det = prior.log_det + self._small.log_det
 
@@ -143,16 +151,24 @@ class ByWoodbury(Plan):
         rows = on.product(self._rest, phi).T.reshape(batch, count, size + 1)
         seen = rows[..., :-1] / weight[:, None]
         gap = rows[..., -1:] - seen @ offset[..., None]
+        order = xp.argsort(-xp.einsum("bij,bij->bj", seen, seen), axis=1)  # as in `Woodbury`
         identity = xp.broadcast_to(xp.eye(count), (batch, count, count))
-        upper = xp.linalg.qr(xp.concatenate([seen.mT, identity], 1), mode="r")
+        stack = xp.concatenate([seen.mT[xp.arange(batch)[:, None], order], identity], 1)
+        if rng is None:
+            upper = xp.linalg.qr(stack, mode="r")
+        else:
+            reflectors, factors = np.linalg.qr(stack, mode="raw")
+            upper = np.triu(reflectors.mT[:, :count])
         log_det = xp.log(xp.abs(weight)).sum(1) + xp.log(xp.abs(xp.diagonal(upper, 0, 1, 2))).sum(1)
-        energy = (on.solve(upper.mT, gap, lower=True) ** 2).sum((1, 2)) + 2 * log_det
+        fixed = -on.solve(upper.mT, gap, lower=True)[..., 0]
+        energy = (fixed**2).sum(1) + 2 * log_det
         if rng is None:
             return energy, None
-        prior = rng.standard_normal((batch, size, 1))
-        misfit = on.solve(upper.mT, gap + seen @ prior + rng.standard_normal(gap.shape), lower=True)
-        moved = prior - seen.mT @ on.solve(upper, misfit, lower=False)
-        return energy, ((moved[..., 0] - offset) / weight).T
+        # The data fix t and the noise within the span of the stack, and leave them free outside it.
+        both = _times_q(reflectors, factors, np.hstack([fixed, rng.standard_normal((batch, size))]))
+        t = np.empty((batch, size))
+        np.put_along_axis(t, order, both[:, :size], 1)
+        return energy, ((t - offset) / weight).T
 
     @property
     def width(self) -> int:
@@ -195,3 +211,13 @@ class ByWoodbury(Plan):
         rows = entries.row + (system.coordinate[entries.col] == system.size) * system.size
         shape = (2 * system.size, self._rest.shape[1])
         return summing(rows, system.coefficient[entries.col], entries.data, shape)
+
+
+def _times_q(reflectors: np.ndarray, factors: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Q x for each of a batch of QR factorisations in NumPy's raw form. It overwrites x."""
+    for k in range(factors.shape[1])[::-1]:
+        tail = reflectors[:, k, k + 1 :]
+        step = factors[:, k] * (x[:, k] + np.einsum("bi,bi->b", tail, x[:, k + 1 :]))
+        x[:, k] -= step
+        x[:, k + 1 :] -= step[:, None] * tail
+    return x

@@ -172,7 +172,8 @@ def improper(call: Call, shapes: Shapes, error: SingularError) -> ImproperPoster
         names = [coordinate_name(call, shapes, int(i)) for i in involved]
     listed = ", ".join(names[:_MOST_NAMED]) + ", and more" * (len(names) > _MOST_NAMED)
     return ImproperPosteriorError(
-        f"the posterior is improper: neither a prior nor the data determine {listed}. Give a "
-        "proper prior, drop a redundant column, or add rows. (A stream with flat priors may start "
-        "from no rows.)"
+        "the posterior is improper, or too nearly so for double precision: neither a prior nor "
+        f"the data determine {listed}. Give a proper or a narrower prior, drop a redundant column, "
+        "or add rows. If a tiny scale ties one site to another, widen it or compute the site. (A "
+        "stream with flat priors may start from no rows.)"
     )

@@ -15,6 +15,7 @@ from ..linalg.base import Plan, SingularError
 from ..linalg.choose import QUICK_IN_A_BATCH, TAIL_LIMIT, plan
 from ..linalg.qr import ByQR
 from ..linalg.system import System
+from ..linalg.woodbury import ByWoodbury
 from ..model.scans import ReadOrder
 from ..model.structure import improper, zero_sum_groups
 from ..tracing import forms
@@ -72,19 +73,25 @@ class Collapsed:
         shapes = list(self._shapes.values())
         return System([matrix], shapes, self._zero_sum, 0, monomials, may_vanish)
 
-    def check_plan(self, phi: np.ndarray) -> None:
-        """At a typical φ, refuse an improper block, and give up speed where digits would go."""
+    def check_plan(self, phi: np.ndarray, *, typical: bool) -> bool:
+        """Give up speed where digits would go, and refuse a block that even then has none left.
+
+        Returns whether the plan has changed. If φ is not `typical` of the posterior, only a flat
+        prior is a reason to refuse.
+        """
         if not np.isfinite(phi).all() or self._zero_sum is not None:
-            return
+            return False
         delicate = self.plan.loses_digits(phi)
-        # Only a flat prior can leave a direction undetermined, and the batched QR would not tell.
-        if self.analysis.structure.flat_sites and (delicate or isinstance(self.plan, ByQR)):
+        if changed := delicate and self.size <= TAIL_LIMIT:
+            self.plan = ByQR(self._as_system(*self._divided(self._whole.compressed())))
+        # These two do not look at their pivots when they take many φ at once.
+        unchecked = delicate or isinstance(self.plan, ByQR | ByWoodbury)
+        if unchecked and (typical or self.analysis.structure.flat_sites):
             try:
-                plan(self.plan.system.at(phi)).factor()
+                self.plan.factor(phi)
             except SingularError as error:
                 raise improper(self.analysis.call, self._shapes, error) from None
-        if delicate and self.size <= TAIL_LIMIT:
-            self.plan = ByQR(self._as_system(*self._divided(self._whole.compressed())))
+        return changed
 
     def log_density(
         self, on: Arrays, phi: Any, rng: np.random.Generator | None = None

@@ -96,6 +96,8 @@ def sample_marginal(
         return None
 
     found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
+    if target.check_plan(target.unconstrained({k: x[:1, -1] for k, x in found.draws.items()})[0]):
+        found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
     warn_if_unmixed(found)
     flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
     points = target.unconstrained(flat).reshape(chains, draws, -1)

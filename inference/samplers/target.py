@@ -42,11 +42,11 @@ class Target:
 
         with float64(call):
             self._at = Batched(at, np.zeros(self.k))
-        self.check_plan(np.zeros(self.k))
+        self.check_plan(np.zeros(self.k), typical=False)
 
-    def check_plan(self, point: np.ndarray) -> None:
-        """Make sure that the block is proper, and solved accurately, at a typical point."""
-        self.collapsed.check_plan(self._at.single(point)[1])
+    def check_plan(self, point: np.ndarray, *, typical: bool = True) -> bool:
+        """Make sure that the block is solved accurately at a point. True if the plan changed."""
+        return self.collapsed.check_plan(self._at.single(point)[1], typical=typical)
 
     @property
     def width(self) -> int:

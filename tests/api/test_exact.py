@@ -1,5 +1,7 @@
 """Differently written linear-Gaussian models, against two independent computations."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import networkx as nx
@@ -14,7 +16,7 @@ from oracle import by_autodiff, by_mpmath
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from ppl_inference import ImproperPosteriorError, analyze, exact
+from ppl_inference import ImproperPosteriorError, analyze, exact, fit
 from ppl_inference.model import families
 from ppl_models import GraphNormal, linear_regression
 
@@ -416,6 +418,35 @@ def test_as_many_soft_constraints_as_coordinates_do_not_make_a_prior_proper():
 
     with pytest.raises(ImproperPosteriorError, match="determine z"):
         exact(contrasts, Y)
+
+
+def tied(scale):
+    level = normal("level")
+    observe(sample("each", dist.Normal(level, scale).expand([J]))[GROUP])
+
+
+def vague(design, scale):
+    observe(design @ normal("w", design.shape[1:], 1 / scale))
+
+
+@pytest.mark.filterwarnings("ignore:the prior overwhelms")
+@pytest.mark.parametrize("backend", [exact, fit])
+@pytest.mark.parametrize(
+    "model",
+    [tied, partial(vague, np.c_[ONES, Z]), partial(vague, np.tile(WIDE[:6], (2, 3)))],
+    ids=["tied", "redundant columns", "repeated wide rows"],
+)
+def test_scales_that_double_precision_cannot_resolve_are_refused(backend, model):
+    def whole(scale):
+        model(scale if backend is exact else scale * sample("s", dist.LogNormal(0.0, 0.1)))
+
+    loose, tight = (backend(whole, scale) for scale in (1e-6, 1e-10))
+    site = "level" if model is tied else "w"
+    ratio = 1 if model is tied else 1e4
+    error = 1e-6 if backend is exact else 0.07  # four standard errors of two sds from 4,000 draws
+    np.testing.assert_allclose(tight.std[site], ratio * loose.std[site], rtol=error)
+    with pytest.raises(ImproperPosteriorError, match="double precision"):
+        backend(whole, 1e-17)
 
 
 def test_analyze_keeps_the_larger_of_two_clashing_sites():

@@ -33,6 +33,10 @@ def lanes(rng):
 PROBLEMS = {  # the design of the prior's rows, and that of the data's
     "tall": lambda rng: (np.eye(5), rng.normal(size=(40, 5))),
     "wide": lambda rng: (np.diag(rng.uniform(0.5, 2, 24)), rng.normal(size=(4, 24))),
+    "wide, one column in large units": lambda rng: (
+        np.eye(24),
+        rng.normal(size=(4, 24)) * np.where(np.arange(24) == 9, 1e13, 1),
+    ),
     "unlike units": lambda rng: (
         np.diag(unit := 10.0 ** np.arange(-9, 9, 3)),
         rng.normal(size=(20, 6)) * unit,
@@ -61,6 +65,8 @@ def problem(name):
     rng = np.random.default_rng(0)
     blocks = [np.column_stack([a, rng.normal(size=len(a))]) for a in PROBLEMS[name](rng)]
     size = blocks[0].shape[1] - 1
+    if "large units" in name:
+        blocks[0][9, -1] = 0.0  # a prior mean so far off would cost digits: see below
     monomials = np.repeat([1, 2], size + 1), np.tile(np.arange(size + 1), 2)
     matrix = sparse.block_diag(list(map(sparse.csr_array, blocks)), "csr")
     matrix.eliminate_zeros()
@@ -136,7 +142,7 @@ def test_the_chosen_plan_of_a_constant_system(name):
     factor = plan(constant(name)).factor()
     assert_factored(factor, name)
     expected = {"wide": "Woodbury", "random walk": "Woodbury", "zero sum": "sparse"}
-    assert (expected | {"outputs": "for 3 outputs"}).get(name, "QR") in factor.name
+    assert (expected | {"outputs": "for 3 outputs"}).get(name.split(",")[0], "QR") in factor.name
 
 
 def test_the_normal_equations_hand_ill_conditioned_rows_to_qr():
@@ -154,12 +160,11 @@ def test_a_repeated_column_is_singular_in_its_own_direction(kind):
     np.testing.assert_allclose(direction / direction[3], [0, -1, 0, 1], atol=1e-9)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_chain_of_priors_is_proper_however_tight_and_in_either_direction(order):
-    chain = np.array([[1.0, 0.0], [-1e15, 1e15]])[::order, ::order]
-    factor = ByQR(System([np.c_[chain, np.zeros(2)]], [(2,)], None, 1)).factor()
-    assert factor.log_det == pytest.approx(2 * np.log(1e15))
-    np.testing.assert_allclose(factor.variance(np.eye(2)), 1)
+def test_woodbury_refuses_a_prior_mean_beside_which_the_data_are_rounding_error():
+    rows = np.array([[1e16, 1.0, 2.0, 0.5]])
+    with pytest.raises(SingularError) as caught:
+        ByWoodbury(System([np.c_[np.eye(3), np.ones(3)], rows], [(3,)], None, 1)).factor()
+    assert caught.value.direction.argmax() == 0
 
 
 def test_entries_with_equal_hashes_are_not_taken_for_equal(monkeypatch):
