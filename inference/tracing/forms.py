@@ -87,7 +87,7 @@ def entries(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def is_finite(form: Form) -> bool:
     """Whether all the numbers in a form are finite."""
-    stored = (term.values if isinstance(term, PerEntry) else term.matrix for term in form.terms)
+    stored: list[Any] = [t.values if isinstance(t, PerEntry) else t.matrix for t in form.terms]
     return all(np.isfinite(x.data if sparse.issparse(x) else x).all() for x in stored)
 
 
