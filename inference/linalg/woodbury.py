@@ -170,6 +170,13 @@ class ByWoodbury(Plan):
         np.put_along_axis(t, order, both[:, :size], 1)
         return energy, ((t - offset) / weight).T
 
+    def loses_digits(self, phi: np.ndarray) -> bool:
+        try:
+            self.factor(phi)
+        except SingularError:
+            return True
+        return False
+
     @property
     def width(self) -> int:
         return len(self._other_rows) * self.system.height
@@ -185,11 +192,13 @@ class ByWoodbury(Plan):
         """For each coordinate a row that reads it alone, if all have one, as `integrate` needs.
 
         Such a row has just one monomial with a coordinate, since several may cancel at some φ.
+        Of two rows the heavier is taken, since a compressed one may hold only rounding error.
         """
         system, size = self.system, self.system.size
         latent = np.flatnonzero(system.coordinate < size)
         pattern = system.matrix[:, latent]
         alone = np.flatnonzero(np.diff(pattern.indptr) == 1)
+        alone = alone[np.argsort(-np.abs(pattern.data[pattern.indptr[alone]]), kind="stable")]
         monomial = latent[pattern.indices[pattern.indptr[alone]]]
         safe = ~np.broadcast_to(system.may_vanish, system.coordinate.shape)[monomial]
         columns, first = np.unique(system.coordinate[monomial[safe]], return_index=True)

@@ -15,7 +15,6 @@ from ..linalg.base import Plan, SingularError
 from ..linalg.choose import QUICK_IN_A_BATCH, TAIL_LIMIT, plan
 from ..linalg.qr import ByQR
 from ..linalg.system import System
-from ..linalg.woodbury import ByWoodbury
 from ..model.scans import ReadOrder
 from ..model.structure import improper, zero_sum_groups
 from ..tracing import forms
@@ -84,8 +83,8 @@ class Collapsed:
         delicate = self.plan.loses_digits(phi)
         if changed := delicate and self.size <= TAIL_LIMIT:
             self.plan = ByQR(self._as_system(*self._divided(self._whole.compressed())))
-        # These two do not look at their pivots when they take many φ at once.
-        unchecked = delicate or isinstance(self.plan, ByQR | ByWoodbury)
+        # The batched QR does not look at its pivots.
+        unchecked = delicate or isinstance(self.plan, ByQR)
         if unchecked and (typical or self.analysis.structure.flat_sites):
             try:
                 self.plan.factor(phi)
