@@ -35,7 +35,8 @@ def marginalize(model: Callable[..., Any]) -> Callable[..., None]:
                 "values. Leave jit_model_args off, or bind the data with functools.partial."
             )
         with jax.core.eval_context():
-            target = _target(model, args, kwargs)
+            if target := _target(model, args, kwargs):
+                target.check_plan_uphill()
         if target is None:
             model(*args, **kwargs)
         else:
@@ -74,6 +75,7 @@ def recover(
     if not values:
         raise ValueError("this model has no sampled site to recover from; use exact().sample(n).")
     if target is not None:
+        target.check_plan_among(target.unconstrained(values))
         values |= target.block_given(values, np.random.default_rng(seed))
     values |= replay(call, values)
     return {name: x.reshape(lead + x.shape[1:]) for name, x in values.items()}

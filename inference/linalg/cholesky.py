@@ -13,6 +13,7 @@ from .sparse import BySparseLU
 from .system import System
 
 _LEAST_PIVOT = 1e-9  # of its diagonal entry; a smaller pivot has under seven digits left
+_NO_PIVOT = 1e-13  # one with under three, whose φ is given no density
 
 
 class ByCholesky(BySparseLU):
@@ -71,9 +72,10 @@ class ByCholesky(BySparseLU):
         def flat(by_lane: Any) -> Any:
             return by_lane.mT.reshape(-1, phi.shape[1])[self._place]
 
-        log_det, mean, noise, _ = self._solve(on, phi, rng)
+        log_det, mean, noise, least = self._solve(on, phi, rng)
         residuals = self.system.residuals(on, phi, flat(mean))
         energy = on.xp.einsum("ij,ij->j", residuals, residuals) + log_det * self._order.shape[1]
+        energy = on.xp.where(least >= _NO_PIVOT, energy, np.inf)
         return energy, None if rng is None else flat(mean + noise)
 
     def loses_digits(self, phi: np.ndarray) -> bool:

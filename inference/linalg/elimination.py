@@ -33,6 +33,7 @@ class _Level(NamedTuple):
     kind: np.ndarray  # and its ratio
     gathering: sparse.csr_array  # sums the entries by chosen coordinate
     products: np.ndarray  # (2, new values): a ratio and a class
+    units: np.ndarray  # (new values, 1): the number that each product is multiplied by
 
 
 class Elimination:
@@ -86,7 +87,10 @@ class Elimination:
             np.concatenate([kept_keys[kept.row], other[a] * left + other[b]]), return_inverse=True
         )
         columns = np.concatenate([kept.col, weights.shape[1] + value])
-        data = np.concatenate([kept.data, -relative[a] * factor[b]])
+        # Each new value takes over its largest weight. Else a chain squares them at every level.
+        updates, units = -relative[a] * factor[b], np.zeros(len(products))
+        np.maximum.at(units, value, np.abs(updates))
+        data = np.concatenate([kept.data, updates / np.where(units > 0, units, 1.0)[value]])
         entries = np.arange(len(owner))
         level = _Level(
             chosen=np.flatnonzero(chosen),
@@ -101,6 +105,7 @@ class Elimination:
             kind=ratio,
             gathering=summing(owner, entries, relative, (count, len(owner))),
             products=np.array(np.divmod(products, n)),
+            units=units[:, None],
         )
         self.levels.append(level)
         shape = (len(keys), weights.shape[1] + len(products))
@@ -118,7 +123,7 @@ class Elimination:
             pivots = classes[level.pivots[0]] * level.pivots[1][:, None]
             ratios = classes[level.ratios[0]] / classes[level.ratios[1]]
             values = xp.concatenate(
-                [values, ratios[level.products[0]] * classes[level.products[1]]]
+                [values, level.units * ratios[level.products[0]] * classes[level.products[1]]]
             )
             factor, own = ratios[level.kind][..., None], right[level.chosen]
             right = right[level.rest] - on.product(level.couplings, factor * own[level.owner])

@@ -175,5 +175,6 @@ def improper(call: Call, shapes: Shapes, error: SingularError) -> ImproperPoster
         "the posterior is improper, or too nearly so for double precision: neither a prior nor "
         f"the data determine {listed}. Give a proper or a narrower prior, drop a redundant column, "
         "or add rows. If a tiny scale ties one site to another, widen it or compute the site. (A "
-        "stream with flat priors may start from no rows.)"
+        "large sparse model needs its scales within about 10⁶ of each other. A stream with flat "
+        "priors may start from no rows.)"
     )

@@ -42,6 +42,7 @@ class _Trial(NamedTuple):
     """Draws from one proposal, and how well it did."""
 
     draws: dict[str, np.ndarray]  # every latent site, as chains
+    points: np.ndarray  # the same in unconstrained coordinates, joined
     proposed: importance.Proposed
     ratios: np.ndarray  # their log importance ratios
     k_hat: float
@@ -83,6 +84,8 @@ def sample_marginal(
     if landscape.modes:
         target.check_plan(landscape.modes[0].point)
         trial = _best_trial(target, landscape, draws, chains, rng, progress)
+    if trial is not None and target.check_plan_among(trial.points):
+        return sample_marginal(target, seed, draws, chains, progress)
     doubt = "" if landscape.complete else _UNFINISHED
     if trial is not None:
         if trial.passes:
@@ -96,11 +99,11 @@ def sample_marginal(
         return None
 
     found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
-    if target.check_plan(target.unconstrained({k: x[:1, -1] for k, x in found.draws.items()})[0]):
-        found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
-    warn_if_unmixed(found)
     flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
     points = target.unconstrained(flat).reshape(chains, draws, -1)
+    if target.check_plan_among(np.concatenate(points)):
+        return sample_marginal(target, seed, draws, chains, progress)
+    warn_if_unmixed(found)
     if not crosses_between(points, landscape.modes) or passes_a_peak(
         target.density, target.prior.far, points, effort, rng
     ):
@@ -166,11 +169,12 @@ def _try(
     proposed = importance.Proposed(proposal, points, logs)
     ratios = proposed.ratios()
     held = importance.metropolis(ratios, chains, rng)[:, thinning - 1 :: thinning][:, :draws]
+    kept = points[held.ravel()]
     if thinning > 1:  # the block is drawn only at the points that are kept
-        values = _evaluate(target, points[held.ravel()], rng, progress)[1]
+        values = _evaluate(target, kept, rng, progress)[1]
         held = np.arange(held.size).reshape(held.shape)
     found = {name: values.pop(name)[held] for name in target.collapsed.analysis.shapes}
-    return _Trial(found, proposed, ratios, pareto_k(ratios), thinning)
+    return _Trial(found, kept, proposed, ratios, pareto_k(ratios), thinning)
 
 
 def _evaluate(

@@ -9,11 +9,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+_FEW = 16  # entries, as many as importance sampling takes
 Shapes = Mapping[str, tuple[int, ...]]
 
 
 def site_sizes(shapes: Shapes) -> np.ndarray:
     return np.array([prod(shape) for shape in shapes.values()], int)
+
+
+def smallest_sites(shapes: Shapes) -> np.ndarray:
+    """The places of a few entries, from the smallest sites, which tend to shape the rest."""
+    sizes = site_sizes(shapes)
+    return np.argsort(np.repeat(sizes, sizes), kind="stable")[:_FEW]
 
 
 def as_sites(point: Any, shapes: Shapes) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ..model.call import Call, float64
 from ..tracing.compiled import compile_with_data
 from .modes import Density
 from .nuts import STRIDE, Frame, Sampler
-from .points import site_sizes
+from .points import site_sizes, smallest_sites
 from .priors import PriorPoints
 from .sweeps import UNMOVED, bulk, grid, resolve, sweep, widen
 
@@ -28,7 +28,6 @@ _TRAVEL = 6  # strides in which a scout finds its mode
 _TRAVEL_STEPS = 1500  # leapfrog steps for them, which a badly scaled model would take in two draws
 _SETTLED = 12  # strides after the warm-up, from which a mode's mass is estimated
 _SETTLING_STEPS = 30_000  # for the warm-up and those, about what the main chains take in all
-_SWEPT = 16  # coordinates, from the smallest sites, which are the likeliest to be nonlinear
 _PLACES = 256  # on each line at first
 _FINER = 40_000  # places that may be added on all lines together, which resolve 3,000 ripples
 _RIPPLED = 4  # peaks on a line, which are more than a symmetry would make
@@ -131,7 +130,7 @@ def _other_peaks(
     near = sampler.near[np.isfinite(sampler.near).all(1)]
     through, sd = rng.choice(near), near.std(0) + 1e-9
     sizes = site_sizes(sampler.shapes)
-    axes = np.argsort(np.repeat(sizes, sizes), kind="stable")[:_SWEPT]
+    axes = smallest_sites(sampler.shapes)
     grids = {j: grid(spread[:, j], through[j], sd[j], _PLACES, rng) for j in axes}
     # Only on a sign of trouble, since extreme values can make a solver in the model crawl.
     unmoved = prior.unbounded & (np.repeat(sizes, sizes) == 1) & (sd > UNMOVED * bulk(spread)[1])

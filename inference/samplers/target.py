@@ -15,9 +15,13 @@ from ..linalg.arrays import NUMPY
 from ..model.call import float64
 from ..rows.collapsed import Collapsed
 from ..tracing.batching import ENTRIES, Batched
-from .points import as_point, as_sites, site_sizes
+from .points import as_point, as_sites, site_sizes, smallest_sites
 from .priors import PriorPoints
+from .sweeps import ascend, sweep
 
+_UPHILL_STEPS = 3  # which set the noise and two other scales, the usual ones to lie far apart
+_OFFSETS = np.linspace(-24, 24, 25)  # along an axis, which span twenty decades of a scale
+_TAIL = 0.005  # of the mass, too little to be worth a slower plan
 _LEAST_BATCH = 16  # points at a time, over which the cost of Python is spread
 
 
@@ -44,9 +48,37 @@ class Target:
             self._at = Batched(at, np.zeros(self.k))
         self.check_plan(np.zeros(self.k), typical=False)
 
+    def coefficients_at(self, point: np.ndarray) -> np.ndarray:
+        return self._at.single(point)[1]
+
     def check_plan(self, point: np.ndarray, *, typical: bool = True) -> bool:
         """Make sure that the block is solved accurately at a point. True if the plan changed."""
-        return self.collapsed.check_plan(self._at.single(point)[1], typical=typical)
+        return self.collapsed.check_plan(self.coefficients_at(point), typical=typical)
+
+    def check_plan_among(self, points: np.ndarray) -> bool:
+        """The same at the last of some points of the posterior, and far out along a few axes."""
+        order = np.argsort(points[:, smallest_sites(self.prior.shapes)], axis=0)
+        beyond = int(_TAIL * len(points))
+        outer = points[np.unique(order[[beyond, -1 - beyond]])]
+        changed = [self.check_plan(point, typical=False) for point in outer]
+        return self.check_plan(points[-1]) or any(changed)
+
+    def check_plan_uphill(self) -> None:
+        """The same without draws, around the end of a few steps along single axes."""
+        point, axes = np.zeros(self.k), smallest_sites(self.prior.shapes)
+
+        def along(values: np.ndarray) -> np.ndarray:
+            points = np.zeros((len(values), self.k))
+            points[:, axes] = values
+            return self.density(points)
+
+        for _ in range(min(_UPHILL_STEPS, self.k)):
+            tops, heights = ascend(along, point[axes], np.ones(len(axes)))
+            point[axes] = tops[heights.argmax()]
+            self.check_plan(point, typical=False)
+        lines = sweep(self.density, point, {axis: point[axis] + _OFFSETS for axis in axes})
+        bulk = [line.points(line.places[line.masses() > _TAIL]) for line in lines]
+        self.check_plan_among(np.vstack([*bulk, point]))
 
     @property
     def width(self) -> int:
@@ -59,7 +91,7 @@ class Target:
 
         They then reach the rows through the data, as a period or a change point does.
         """
-        return self._at.single(np.zeros(self.k))[1].size > 2 * (self.k + 1) ** 2
+        return self.coefficients_at(np.zeros(self.k)).size > 2 * (self.k + 1) ** 2
 
     def unconstrained(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The points, of shape (n, k), at which the sampled sites have these values."""

@@ -226,6 +226,53 @@ def test_an_ill_conditioned_design_leaves_the_normal_equations():
     )
 
 
+def test_marginalize_and_recover_keep_their_digits_where_the_noise_is_tiny():
+    y = 2 + np.random.default_rng(1).normal(size=30)[A] + 1e-8 * Y
+
+    def model():
+        observe(normal("level", (), 10.0) + normal("u", (30,), half("a"))[A], y)
+
+    values = {"a": np.array(1.0), "sigma": np.array(1e-8)}
+    wanted = exact(handlers.condition(model, values))
+    with jax.enable_x64(True):
+        found = jax.jit(lambda v: log_density(marginalize(model), (), {}, v)[0])(values)
+    assert float(found) == pytest.approx(wanted.log_evidence, abs=1e-4)
+    draws = recover(model, {name: np.full(2000, x) for name, x in values.items()})["level"]
+    assert abs(draws.mean() - wanted.mean["level"]) < 0.1 * wanted.std["level"]
+    assert draws.std() == pytest.approx(wanted.std["level"], rel=0.07)
+
+
+def test_a_plateau_of_tiny_noise_keeps_its_share_of_the_posterior():
+    def model():
+        noise = sample("noise", dist.LogUniform(1e-10, 1.0))
+        level = sample("level", dist.ImproperUniform(dist.constraints.real, (), ()))
+        mean = level + normal("u", (30,))[A[:12]] + normal("v", (12,))[B[:12]]
+        sample("y", dist.Normal(mean, noise), obs=Y[:12])
+
+    # With more effects than rows, the data cannot tell one tiny noise from another.
+    counts = np.histogram(np.log10(fit(model).sample(4000)["noise"]), [-10, -8, -6, -4])[0]
+    np.testing.assert_allclose(counts, counts.mean(), rtol=0.2)
+    with jax.enable_x64(True):
+        density = jax.jit(lambda x: log_density(marginalize(model), (), {}, {"noise": x})[0])
+        assert float(density(1e-9) - density(1e-4)) == pytest.approx(np.log(1e5), abs=1e-4)
+
+
+def test_a_long_stiff_chain_keeps_the_sparse_plan():
+    y = np.sin(np.arange(600) / 50)
+
+    def trend():
+        x = sample("x", dist.ImproperUniform(dist.constraints.real, (), (600,)))
+        sample("bends", dist.Normal(jnp.diff(x, 2), 1e-2 * half("a")), obs=np.zeros(598))
+        observe(x, y)
+
+    target, values, phi = at_a_point(trend)
+    assert "Cholesky" in target.collapsed.plan.name
+    found = target.collapsed.log_density(NUMPY, phi)[0][0]
+    priors = sum(stats.halfnorm.logpdf(x) for x in values.values())
+    wanted = exact(handlers.condition(trend, values)).log_evidence
+    assert found + priors == pytest.approx(wanted, abs=1e-6)
+
+
 def test_a_large_graph_gives_the_same_integral_without_a_basis(monkeypatch):
     target, _, phi = at_a_point(graph)
     monkeypatch.setattr(families, "BASIS_LIMIT", 0)

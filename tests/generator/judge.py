@@ -221,7 +221,7 @@ def _other_plans(system):
     if system.is_constant:
         few = 0 < sum(block.shape[0] for block in system.data) < system.size
         return [*plans, *[woodbury] * (few and woodbury.constant_prior is not None)]
-    suits = system.height > system.size and woodbury.own_rows is not None
+    suits = 0 < system.height - system.size < system.size and woodbury.own_rows is not None
     return [*plans, ByCholesky(system), *[woodbury] * suits]
 
 
@@ -245,7 +245,9 @@ def _compare_marginal(target, density, points):
     """Returns the values of the sites at the point of highest density, if any point has one."""
     block = target.collapsed.analysis.block
     collapsed, chosen, by_plan = target.collapsed, target.collapsed.plan, []
-    for collapsed.plan in [*_other_plans(chosen.system), chosen]:
+    phis = [phi for phi in map(target.coefficients_at, points) if np.isfinite(phi).all()]
+    others = [p for p in _other_plans(chosen.system) if not any(map(p.loses_digits, phis))]
+    for collapsed.plan in [*others, chosen]:
         by_plan.append((collapsed.plan.name, *next(target.batches(points, _NoNoise()))))
     for number, point in enumerate(points):
         with jax.enable_x64(True):
