@@ -17,10 +17,8 @@ from ..rows.collapsed import Collapsed
 from ..tracing.batching import ENTRIES, Batched
 from .points import as_point, as_sites, site_sizes, smallest_sites
 from .priors import PriorPoints
-from .sweeps import ascend, sweep
 
-_UPHILL_STEPS = 3  # which set the noise and two other scales, the usual ones to lie far apart
-_OFFSETS = np.linspace(-24, 24, 25)  # along an axis, which span twenty decades of a scale
+_STRIDE, _STRIDES = 2.0, 15  # along an axis, which together span thirteen decades of a scale
 _TAIL = 0.005  # of the mass, too little to be worth a slower plan
 _LEAST_BATCH = 16  # points at a time, over which the cost of Python is spread
 
@@ -64,21 +62,23 @@ class Target:
         return self.check_plan(points[-1]) or any(changed)
 
     def check_plan_uphill(self) -> None:
-        """The same without draws, around the end of a few steps along single axes."""
+        """The same without draws: climb from the origin, and walk out to the end of any plateau.
+
+        No step leads far from the mass, since extreme values can make a solver in the model crawl.
+        """
         point, axes = np.zeros(self.k), smallest_sites(self.prior.shapes)
-
-        def along(values: np.ndarray) -> np.ndarray:
-            points = np.zeros((len(values), self.k))
-            points[:, axes] = values
-            return self.density(points)
-
-        for _ in range(min(_UPHILL_STEPS, self.k)):
-            tops, heights = ascend(along, point[axes], np.ones(len(axes)))
-            point[axes] = tops[heights.argmax()]
-            self.check_plan(point, typical=False)
-        lines = sweep(self.density, point, {axis: point[axis] + _OFFSETS for axis in axes})
-        bulk = [line.points(line.places[line.masses() > _TAIL]) for line in lines]
-        self.check_plan_among(np.vstack([*bulk, point]))
+        steps = _STRIDE * (axes[:, None] == np.arange(self.k))
+        steps = np.vstack([steps, -steps])
+        for _ in range(_STRIDES):
+            heights = self.density(np.vstack([point, point + steps]))
+            if not (rising := heights[1:] > heights[0]).any():
+                break
+            point = point + steps[rising].sum(0)
+        ends, going = np.tile(point, (len(steps), 1)), np.ones(len(steps), bool)
+        for _ in range(_STRIDES):
+            going[going] = self.density((ends + steps)[going]) > heights[0] + np.log(_TAIL)
+            ends[going] += steps[going]
+        self.check_plan_among(np.vstack([ends, point]))
 
     @property
     def width(self) -> int:
