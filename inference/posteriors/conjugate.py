@@ -15,6 +15,7 @@ from scipy.special import gammaln
 from ppl_models.matrices import CHUNK
 
 from ..errors import ImproperPosteriorError, NotConjugateError
+from ..linalg.accurate import EPSILON, accurate_product
 from ..linalg.base import Factor, SingularError
 from ..linalg.choose import plan
 from ..linalg.system import System
@@ -23,6 +24,7 @@ from ..model.replay import require_room
 from ..model.structure import coordinate_name, improper
 from ..model.traced_sites import read_values
 from ..rows.design import Design, inputs
+from ..rows.origin import rounding_shows
 from ..rows.rows import Rows
 from ..samplers.chains import Chains
 from ..tracing import forms
@@ -34,16 +36,28 @@ from .sampled import FEWEST_DRAWS, Sampled
 
 MONTE_CARLO_DRAWS = 20_000  # for deterministic sites that are not linear in the Gaussian ones
 _DRAWN_VALUES = 5 * 10**7  # that such draws may hold: 400 MB
+_EXACT = 1e-3  # nats; a smaller rounding error in the evidence is given as none
 
 
 class Solved(NamedTuple):
     """The posterior's parameters."""
 
-    gaussian: Factor  # at unit noise
-    point: np.ndarray  # its mean, and a final 1
+    origin: np.ndarray | None
+    step: np.ndarray  # from there to the mean, and a final 1
     a: np.ndarray  # the posterior of each variance is InverseGamma(a, b); a is infinite if known
     b: np.ndarray
     log_evidence: float
+
+    @property
+    def point(self) -> np.ndarray:
+        """The mean, and a final 1."""
+        return self.step if self.origin is None else self.step + np.append(self.origin, 0.0)
+
+    def residuals(self, rows: Any) -> np.ndarray:
+        """Of rows [A b] at the mean, which `point` holds only to its last digit."""
+        if self.origin is None:
+            return (rows * self.step).sum(1)
+        return accurate_product(rows, np.append(self.origin, 1.0)) + rows[:, :-1] @ self.step[:-1]
 
     @property
     def scale2(self) -> np.ndarray:
@@ -112,7 +126,13 @@ class Conjugate:
 
     @property
     def log_evidence_error(self) -> float:
-        return 0.0
+        """How far the evidence moves if each term of the data is changed in its last digit."""
+        solved, counts = self.solved, self.data.counts
+        terms = self.data.column_norms(self.size) * solved.point[:-1]
+        lengths = np.bincount(self.group, (EPSILON * terms) ** 2, len(counts))
+        squares = self.data.squares(solved.point)
+        error = float(np.sqrt(np.sum(lengths * squares / np.maximum(counts, 1) / solved.scale2**2)))
+        return error if error > _EXACT else 0.0
 
     @cached_property
     def size(self) -> int:
@@ -136,25 +156,45 @@ class Conjugate:
                 )
         return found
 
-    @property
-    def system(self) -> System:
-        prior = self.priors[0].matrices
-        blocks = [*prior, *self.data.matrices] or [np.zeros((0, self.size + 1))]
+    def system(self, origin: np.ndarray | None) -> System:
+        """The rows of the prior and the data, with the coordinates counted from `origin`."""
+        prior, data = (rows.around(origin).matrices for rows in (self.priors[0], self.data))
+        blocks = [*prior, *data] or [np.zeros((0, self.size + 1))]
         return System(blocks, list(self.shapes.values()), self.zero_sum, len(prior))
 
     @cached_property
     def gaussian(self) -> Factor:
+        """At unit noise. Its mean counts from the data's origin, so read `solved` for that."""
+        return self._factor(self.data.origin)
+
+    def _factor(self, origin: np.ndarray | None) -> Factor:
         try:
-            return plan(self.system).factor()
+            return plan(self.system(origin)).factor()
         except SingularError as error:
             raise improper(self.call, self.shapes, error) from None
+
+    def _least_squares(self) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+        """An origin, the step from it to the mean, and each group's sum of squares there."""
+        (prior, noise), origin = self.priors, self.data.origin
+        both, step = (prior, self.data), np.append(self.gaussian.mean, 1.0)
+
+        def squares() -> Any:
+            return sum(rows.around(origin)._replace(origin=None).squares(step) for rows in both)
+
+        found, counts = squares(), np.maximum(prior.counts + self.data.counts, 1)
+        sd = np.sqrt((2 * noise.b + found) / counts) if noise else np.ones(len(counts))
+        terms = np.hypot(*(rows.column_norms(self.size) for rows in both)) * step[:-1]
+        if rounding_shows(terms, sd[self.group]):
+            origin = step[:-1] if origin is None else origin + step[:-1]
+            step = np.append(self._factor(origin).mean, 1.0)
+            found = squares()
+        return origin, step, found
 
     @cached_property
     def solved(self) -> Solved:
         (prior, noise), gaussian = self.priors, self.gaussian
         both = (prior, self.data)
-        point = np.append(gaussian.mean, 1.0)
-        squares = sum(rows.squares(point) for rows in both)
+        origin, step, squares = self._least_squares()
         free = np.ones(self.size) if self.zero_sum is None else _free(self.zero_sum)
         log_evidence = sum(rows.log_norm for rows in both) - gaussian.log_det / 2
         log_evidence += free.sum() * np.log(2 * np.pi) / 2
@@ -162,7 +202,7 @@ class Conjugate:
         if noise is None:
             log_evidence -= np.sum(squares) / 2
             known = np.full(groups, np.inf), np.ones(groups)
-            return Solved(gaussian, point, *known, float(log_evidence))
+            return Solved(origin, step, *known, float(log_evidence))
         spare = prior.counts + self.data.counts - np.bincount(self.group, free, groups)
         a, b = noise.a + spare / 2, noise.b + squares / 2
         if not (a > 0).all():
@@ -171,7 +211,7 @@ class Conjugate:
                 "rows than the fit holds. Add rows, forget less, or give it a proper prior."
             )
         log_evidence += (noise.c + gammaln(a) - a * np.log(b)).sum()
-        return Solved(gaussian, point, a, b, float(log_evidence))
+        return Solved(origin, step, a, b, float(log_evidence))
 
     def log_joint(self, z: np.ndarray, variance: np.ndarray) -> float:
         """The log density of the data and the latent sites, at these coordinates and variances."""

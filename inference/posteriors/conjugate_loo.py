@@ -104,14 +104,14 @@ def _moments(
     solution: Conjugate, site: _Events, chosen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each observation's whitened residual, and its variance, along that variance's own axes."""
-    k, point = site.scale.shape[1], solution.solved.point
+    k, columns = site.scale.shape[1], solution.size + 1
     residual, variance = np.empty((2, len(chosen), k))
-    step = 1 if k > 1 else max(CHUNK // len(point), 1) if site.design.is_full else CHUNK
+    step = 1 if k > 1 else max(CHUNK // columns, 1) if site.design.is_full else CHUNK
     for start in range(0, len(chosen), step):
         part, here = chosen[start : start + step], slice(start, start + step)
         rows = site.design.rows((site.positions[part, None] * k + np.arange(k)).ravel())
         scale = site.scale[part].ravel()
-        gap = (rows * point).sum(1) / scale
+        gap = solution.solved.residuals(rows) / scale
         if k == 1:
             residual[here, 0], variance[here, 0] = (
                 gap,
@@ -135,9 +135,9 @@ def _refits(
     """For each delicate observation, the fit without it. All others are compressed just once."""
 
     def weighted(weights: list[np.ndarray]) -> Rows:
+        pairs = zip(sites, weights, strict=True)
         return reader.whitened(
-            site._replace(residuals=site.residuals._replace(power=power))
-            for site, power in zip(sites, weights, strict=True)
+            [s._replace(residuals=s.residuals._replace(power=p)) for s, p in pairs]
         )
 
     if not sum(map(len, delicate)):

@@ -35,7 +35,7 @@ def read_priors(
     analysis: Analysis, sites: Sequence[str], outputs: int
 ) -> tuple[Rows, NoisePrior | None]:
     """The rows of the prior's sites, and the prior of the noise."""
-    prior = ConstantReader(analysis, sites, outputs)()
+    prior = ConstantReader(analysis, sites, outputs)().around(None)
     if analysis.noise is None:
         return prior, None
     name, sign, variables = analysis.noise
@@ -60,7 +60,7 @@ class EmpiricalPrior:
         last = self._last_parameters
         if last is None or last[0] is not data:
             ((name, (_, rule)),) = self._read(call).empirical.items()
-            last = self._last_parameters = data, {name: rule(_by_output(data, rule))}
+            last = self._last_parameters = data, {name: rule(_by_output(data.around(None), rule))}
         return last[1]
 
     def priors(self, call: Call, parameters: dict[str, Any]) -> tuple[Rows, NoisePrior | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..model.structure import Analysis
 from ..tracing.affinity import dependence
 from ..tracing.interpreter import Interpreter
 from .design import inputs
+from .origin import shifted_form
 from .rows import ONE_GROUP, RowBlock, Rows
 from .whiten import SiteForms, whitened
 
@@ -74,8 +75,13 @@ class ConstantReader:
             sites.append(SiteForms(name, residuals, group, self._analysis.has_event[name]))
         return sites, sum(out)
 
-    def whitened(self, sites: Iterable[SiteForms]) -> Rows:
-        return whitened(sites, self._size, self._groups, constant=True)
+    def whitened(self, sites: Sequence[SiteForms]) -> Rows:
+        def around(origin: np.ndarray | None) -> Rows:
+            shifted = sites if origin is None else [_shifted(site, origin) for site in sites]
+            rows = whitened(shifted, self._size, self._groups, constant=True)
+            return rows._replace(origin=origin)
+
+        return around(None).redone_if_close(sum(s.residuals.residual.size for s in sites), around)
 
     def tabulated(self, *data: np.ndarray) -> Callable[..., Rows] | None:
         """The same call as one small matrix product, if the rows are proved affine in the data."""
@@ -111,3 +117,8 @@ class ConstantReader:
             return Rows((block,), like.log_norm, like.counts, like.height)
 
         return call
+
+
+def _shifted(site: SiteForms, origin: np.ndarray) -> SiteForms:
+    residual = shifted_form(site.residuals.residual, origin)
+    return site._replace(residuals=site.residuals._replace(residual=residual))

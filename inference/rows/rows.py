@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import isfinite, prod
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from scipy import sparse
 from ppl_models.matrices import column_norms
 
 from ..linalg.dense import DENSE_LIMIT, triangularize
+from .origin import shifted_rows, step_to_a_close_fit
 
 SMALL_MATRIX = 10_000  # entries, up to which a dense array is quicker than any sparse one
 ONE_GROUP = np.zeros((), int)
@@ -84,7 +85,8 @@ class Rows(NamedTuple):
 
     Where sampled sites set coefficients φ, the scale s_g is the coefficient φ[g]. A closed form is
     the case without coefficients: `linear` is empty, each s_g is a noise sd or just 1, and every
-    block has a column for each coordinate and a last one for the constant.
+    block has a column for each coordinate and a last one for the constant. Its coordinates count
+    from `origin`, if it has one; `origin.py` says why.
     """
 
     blocks: tuple[RowBlock, ...]
@@ -92,18 +94,29 @@ class Rows(NamedTuple):
     counts: np.ndarray
     height: int = 0  # the rows of all blocks, kept so that a stream need not count them
     linear: np.ndarray = np.zeros(0)
+    origin: np.ndarray | None = None
 
     @property
     def matrices(self) -> list[Any]:
         return [block.matrix for block in self.blocks]
 
+    def around(self, origin: np.ndarray | None) -> Rows:
+        """The same density, with the coordinates counted from another origin."""
+        if origin is self.origin:
+            return self
+        new, old = (0.0 if x is None else x for x in (origin, self.origin))
+        shift = np.subtract(new, old)
+        blocks = tuple(b._replace(matrix=shifted_rows(b.matrix, shift)) for b in self.blocks)
+        return self._replace(blocks=blocks, origin=origin)
+
     def merged(self, other: Rows) -> Rows:
         """Both densities multiplied. The rows are compressed when they have piled up."""
-        blocks, height = self.blocks + other.blocks, self.height + other.height
+        origin = other.origin if self.origin is None else self.origin
+        blocks = self.around(origin).blocks + other.around(origin).blocks
+        height = self.height + other.height
         linear = self.linear + other.linear if len(self.linear) else self.linear
-        both = Rows(
-            blocks, self.log_norm + other.log_norm, self.counts + other.counts, height, linear
-        )
+        log_norm, counts = self.log_norm + other.log_norm, self.counts + other.counts
+        both = Rows(blocks, log_norm, counts, height, linear, origin)
         columns = len(blocks[0].keys) if blocks else 0
         piled_up = height > 2 * columns + _SPARE_ROWS or len(blocks) >= _MOST_BLOCKS - 1
         return both.compressed() if piled_up else both
@@ -111,12 +124,27 @@ class Rows(NamedTuple):
     def discounted(self, factor: float) -> Rows:
         """The density to the power `factor`."""
         blocks = tuple(RowBlock(m * factor**0.5, keys, group) for m, keys, group in self.blocks)
-        return Rows(
-            blocks, self.log_norm * factor, self.counts * factor, self.height, self.linear * factor
-        )
+        log_norm, counts = self.log_norm * factor, self.counts * factor
+        return Rows(blocks, log_norm, counts, self.height, self.linear * factor, self.origin)
 
     def compressed(self) -> Rows:
         """The same density as one block, with fewer rows where that pays."""
+        found = self._as_one_block()
+        return found.redone_if_close(self.height, lambda at: self.around(at)._as_one_block())
+
+    def redone_if_close(self, height: int, redo: Callable[[np.ndarray], Rows]) -> Rows:
+        """These rows, or `redo` around a better origin if compressing `height` rows cost digits."""
+        if len(self.linear) or self.height >= height:
+            return self
+        origin = None
+        for matrix, _, group in self.blocks:
+            if (step := step_to_a_close_fit(matrix, group, self.counts)) is not None:
+                origin = step if origin is None else np.where(step != 0, step, origin)
+        if origin is None:
+            return self
+        return redo(origin if self.origin is None else self.origin + origin)
+
+    def _as_one_block(self) -> Rows:
         keys, groups = self.blocks[0].keys, len(self.counts)
         if len(self.linear):
             whole = stacked(self.blocks).compressed(_STAYS_SPARSE)
@@ -133,6 +161,7 @@ class Rows(NamedTuple):
     def squares(self, point: np.ndarray) -> np.ndarray:
         """Each group's sum of squares of a closed form, at z and a final 1."""
         total = np.zeros(len(self.counts))
+        point = point if self.origin is None else point - np.append(self.origin, 0.0)
         for matrix, _, group in self.blocks:
             squares = (
                 matrix @ point if sparse.issparse(matrix) else np.einsum("ij,j", matrix, point)

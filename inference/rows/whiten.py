@@ -161,7 +161,7 @@ def _by_lanes(form: Form, weights: np.ndarray, group: np.ndarray) -> RowBlock | 
         (weights[:, :1], 1.0) if (weights == weights[:, :1]).all() else (np.ones((1, 1)), weights)
     )
     shared, targets, keys = [], [], []
-    for term in form.terms:
+    for term in sorted(form.terms, key=lambda t: t.keys.min(initial=2**62)):  # a triangle by key
         if isinstance(term, Block):
             if term.keys.shape[1] != lanes:
                 return None

@@ -130,11 +130,12 @@ def _noise_from(content: Content) -> NoisePrior:
 
 def _rows_content(rows: Rows) -> Content:
     blocks = [{"matrix": block.matrix, "group": block.group} for block in rows.blocks]
-    return {"blocks": blocks, "log_norm": float(rows.log_norm), "counts": rows.counts}
+    content = {"blocks": blocks, "log_norm": float(rows.log_norm), "counts": rows.counts}
+    return content if rows.origin is None else content | {"origin": rows.origin}
 
 
 def _rows_from(content: Content, columns: int) -> Rows:
-    keys = np.arange(columns)
+    keys, origin = np.arange(columns), content.get("origin")
     blocks = tuple(RowBlock(block["matrix"], keys, block["group"]) for block in content["blocks"])
     height = sum(block.matrix.shape[0] for block in blocks)
-    return Rows(blocks, content["log_norm"], content["counts"], height)
+    return Rows(blocks, content["log_norm"], content["counts"], height, origin=origin)

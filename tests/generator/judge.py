@@ -228,7 +228,7 @@ def _other_plans(system):
 def _compare_factors(solution):
     """Each plan's factor with the one that has been compared with NumPyro."""
     chosen, identity = solution.gaussian, np.eye(solution.size)
-    for plan in _other_plans(solution.system):
+    for plan in _other_plans(solution.system(solution.data.origin)):
         factor = plan.factor()
         _require_close(f"the mean by {plan.name}", factor.mean, chosen.mean)
         _require_close(f"the covariance by {plan.name}", factor.cov(identity), chosen.cov(identity))
@@ -247,8 +247,12 @@ def _compare_marginal(target, density, points):
     collapsed, chosen, by_plan = target.collapsed, target.collapsed.plan, []
     phis = [phi for phi in map(target.coefficients_at, points) if np.isfinite(phi).all()]
     others = [p for p in _other_plans(chosen.system) if not any(map(p.loses_digits, phis))]
-    for collapsed.plan in [*others, chosen]:
-        by_plan.append((collapsed.plan.name, *next(target.batches(points, _NoNoise()))))
+    for plan in others:
+        collapsed.plan = plan
+        by_plan.append((plan.name, *next(target.batches(points, _NoNoise()))))
+    collapsed.plan = chosen
+    own_logs, own = next(target.batches(points, _NoNoise()))
+    by_plan.append((chosen.name, own_logs, own))
     for number, point in enumerate(points):
         with jax.enable_x64(True):
             wanted = density.integral(block, _whole(target, density, point))
@@ -258,7 +262,7 @@ def _compare_marginal(target, density, points):
                 used = wanted.used[name]
                 got = values[name][number].ravel()[used]
                 _require_close(f"the mean of {name} by {plan}", got, wanted.mean[name][used])
-    return {name: x[logs.argmax()] for name, x in values.items() if np.isfinite(logs.max())}
+    return {name: x[own_logs.argmax()] for name, x in own.items() if np.isfinite(own_logs.max())}
 
 
 def _compare_marginalized(marginal, arguments, target, density, point):
