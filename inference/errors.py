@@ -1,7 +1,8 @@
-"""The package's own exceptions, and its one way to warn."""
+"""The package's own exceptions, its one way to warn, and its check of a count."""
 
 import inspect
 import warnings
+from numbers import Integral
 
 # Decorators from the last two put their own frames between those of the package.
 _NOT_THE_USER = {__name__.partition(".")[0], "functools", "contextlib"}
@@ -21,6 +22,13 @@ class ModelChangedError(ValueError):
 
 class ImproperPosteriorError(ValueError):
     """Neither the prior nor the data determine some direction of the latent sites."""
+
+
+def require_counts(**counts: int) -> None:
+    """Refuse any of these arguments that is not a positive integer."""
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"{name} is {count!r}. Give a positive integer.")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -136,7 +136,7 @@ def preview(post: Fitted) -> tuple[str, pd.DataFrame, str]:
 
 
 def evidence_text(post: Fitted) -> str:
-    """The log evidence, with its Monte Carlo error if it has one."""
+    """The log evidence, with its error if it has one."""
     error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""
     return f"{post.log_evidence:,.2f}{error}"
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from numbers import Integral
-
 import numpy as np
 from scipy import sparse
 
 from ppl_models.graph import laplacian_of
 
+from ..errors import require_counts
 from .fit import LearnedGraph
 from .learners import LEARNERS
 from .screening import lag_one_correlation, looks_independent
@@ -34,9 +33,7 @@ def edge_stability(
     if block is None:
         span = np.ceil(TIMES_IN_A_BLOCK * persistence / (1 - persistence) + 0.5)
         block = int(min(span, max(count // DEFAULT_BLOCKS, 1)))
-    for name, number in [("splits", splits), ("block", block)]:
-        if not isinstance(number, Integral) or number < 1:
-            raise ValueError(f"{name} is {number!r}. Give a positive integer.")
+    require_counts(splits=splits, block=block)
     if count < max(FEWEST_BLOCKS * block, FEWEST_ROWS):
         raise ValueError(
             f"{count} rows are too few to split in blocks of {block}: that takes {FEWEST_BLOCKS} "

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..errors import require_counts
 from ..model.batches import Batches
 from ..model.call import Call
 from ..model.fingerprint import watched_alone
@@ -19,7 +20,7 @@ from ..model.watch import Watch
 from ..rows.rows import Rows
 from .closed_form import ClosedForm
 from .conjugate_probes import check_closed_form
-from .prediction import BySite, Predictive, require_count
+from .prediction import BySite, Predictive
 from .solution import Solution
 from .solve import closed_form_of
 from .stream import checked_rows, rows_of
@@ -58,7 +59,7 @@ class Fitted:
 
     @property
     def log_evidence_error(self) -> float | None:
-        """The Monte Carlo standard error of `log_evidence`; zero for a closed form."""
+        """The Monte Carlo standard error of `log_evidence`, or in a closed form its rounding."""
         return self.solution.log_evidence_error
 
     def cov(self, site: str) -> np.ndarray:
@@ -67,7 +68,7 @@ class Fitted:
 
     def sample(self, n: int, seed: int = 0) -> dict[str, np.ndarray]:
         """Joint draws by site, each of shape (n, ...)."""
-        require_count(n)
+        require_counts(n=n)
         self.doubt_the_model()
         draws = self.solution.sample(n, seed)
         derived = [self._known(site) for site in self._sites if site not in draws]

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
 from typing import Protocol
 
 import numpy as np
 
+from ..errors import require_counts
 from ..model.containers import is_lazy
-
-
-def require_count(n: int) -> None:
-    """Refuse a number of draws that makes no sense."""
-    if not isinstance(n, Integral) or n < 1:
-        raise ValueError(f"n is {n!r}; give the number of draws, a positive integer.")
 
 
 class BySite(Mapping[str, np.ndarray]):
@@ -92,7 +86,7 @@ class Prediction:
 
     def sample(self, n: int, seed: int = 0) -> dict[str, np.ndarray]:
         """Joint draws by site, each of shape (n, ...)."""
-        require_count(n)
+        require_counts(n=n)
         return self._used().sample(n, seed)
 
     def __repr__(self) -> str:

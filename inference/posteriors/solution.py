@@ -48,7 +48,7 @@ class Solution(Protocol):
 
     @property
     def log_evidence_error(self) -> float | None:
-        """The Monte Carlo standard error of the evidence; zero for a closed form."""
+        """The Monte Carlo standard error of the evidence, or in a closed form its rounding."""
 
     def mean(self, site: str) -> np.ndarray: ...
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from ..linalg.accurate import EPSILON
 from ..linalg.arrays import NUMPY, Arrays, summing
 from ..linalg.base import Plan, SingularError
 from ..linalg.choose import QUICK_IN_A_BATCH, TAIL_LIMIT, plan
@@ -23,6 +24,8 @@ from .constant import finite
 from .design import FULL
 from .rows import RowBlock, Rows, stacked
 from .varying import VaryingReader
+
+_MOST_ROUNDING = 0.2  # noise sds over all the rows, which moves a mean by under a tenth of its sd
 
 
 class Collapsed:
@@ -91,6 +94,21 @@ class Collapsed:
             except SingularError as error:
                 raise improper(self.analysis.call, self._shapes, error) from None
         return changed
+
+    def require_resolved(self, phi: np.ndarray) -> None:
+        """Refuse residuals that, at a typical φ, are lost in the rounding of their terms."""
+        system = self.plan.system
+        with np.errstate(all="ignore"):
+            z = self.log_density(NUMPY, phi[:, None], np.random.default_rng(0))[1]
+            monomials = phi[system.coefficient] * np.append(z, 1.0)[system.coordinate]
+            rounding = EPSILON * np.linalg.norm(abs(system.matrix) @ np.abs(monomials))
+        if _MOST_ROUNDING < rounding < np.inf:
+            raise ValueError(
+                "the noise is too small beside the values for float64: over all the rows, rounding "
+                f"amounts to {rounding:.2g} noise sds. Subtract any large offset, such as the "
+                "first time stamp, from the data. If they have no noise, give its scale a fixed "
+                "value or a lower bound."
+            )
 
     def log_density(
         self, on: Arrays, phi: Any, rng: np.random.Generator | None = None

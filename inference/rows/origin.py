@@ -47,6 +47,7 @@ def step_to_a_close_fit(matrix: Any, group: np.ndarray, counts: np.ndarray) -> n
         else:
             point[columns] = solve_triangular(upper, right, check_finite=False)
         noise = np.sqrt(np.bincount(group, (matrix @ point) ** 2, len(counts)) / counts)
+        noise = np.minimum(noise, 1.0)  # a known noise sd is 1 here, however badly the rows fit
         close = rounding_shows((norms * point)[columns], noise[group[rows]])
     return point[:-1] if close else None
 

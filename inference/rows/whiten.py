@@ -161,7 +161,8 @@ def _by_lanes(form: Form, weights: np.ndarray, group: np.ndarray) -> RowBlock | 
         (weights[:, :1], 1.0) if (weights == weights[:, :1]).all() else (np.ones((1, 1)), weights)
     )
     shared, targets, keys = [], [], []
-    for term in sorted(form.terms, key=lambda t: t.keys.min(initial=2**62)):  # a triangle by key
+    # In the order of the keys, so that the factor is a triangle over the coordinates too.
+    for term in sorted(form.terms, key=lambda term: term.keys.ravel()[:1].tolist()):
         if isinstance(term, Block):
             if term.keys.shape[1] != lanes:
                 return None

@@ -84,7 +84,7 @@ def sample_marginal(
     if landscape.modes:
         target.check_plan(landscape.modes[0].point)
         trial = _best_trial(target, landscape, draws, chains, rng, progress)
-    if trial is not None and target.check_plan_among(trial.points):
+    if trial is not None and target.check_plan_in_tails(trial.points):
         return sample_marginal(target, seed, draws, chains, progress)
     doubt = "" if landscape.complete else _UNFINISHED
     if trial is not None:

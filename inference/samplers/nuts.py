@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
-from numbers import Integral
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, unconstrain_fn
 from tqdm.auto import tqdm
 
-from ..errors import warn
+from ..errors import require_counts, warn
 from ..model.call import Call, float64
 from ..model.indices import require_valid_indices
 from ..model.replay import Draws, require_room, size_of
@@ -259,9 +258,7 @@ def _can_move(state: Any) -> bool:
 
 def require_run(draws: int, chains: int, size: int) -> None:
     """Refuse a run that makes no sense, or whose draws would not fit in memory."""
-    for name, count in [("draws", draws), ("chains", chains)]:
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} is {count!r}; give a positive integer")
+    require_counts(draws=draws, chains=chains)
     require_room(draws * chains, size, "Ask for fewer draws, or use a part of the data.")
 
 

@@ -44,22 +44,31 @@ class Target:
 
         with float64(call):
             self._at = Batched(at, np.zeros(self.k))
-        self.check_plan(np.zeros(self.k), typical=False)
+        collapsed.check_plan(self.coefficients_at(np.zeros(self.k)), typical=False)
 
     def coefficients_at(self, point: np.ndarray) -> np.ndarray:
         return self._at.single(point)[1]
 
-    def check_plan(self, point: np.ndarray, *, typical: bool = True) -> bool:
-        """Make sure that the block is solved accurately at a point. True if the plan changed."""
-        return self.collapsed.check_plan(self.coefficients_at(point), typical=typical)
+    def check_plan(self, point: np.ndarray) -> bool:
+        """Make sure that the block is solved accurately at a typical point of the posterior.
 
-    def check_plan_among(self, points: np.ndarray) -> bool:
-        """The same at the last of some points of the posterior, and far out along a few axes."""
+        Returns whether the plan has changed.
+        """
+        phi = self.coefficients_at(point)
+        changed = self.collapsed.check_plan(phi, typical=True)
+        self.collapsed.require_resolved(phi)
+        return changed
+
+    def check_plan_in_tails(self, points: np.ndarray) -> bool:
+        """The same far out along a few axes, among some points of the posterior."""
         order = np.argsort(points[:, smallest_sites(self.prior.shapes)], axis=0)
         beyond = int(_TAIL * len(points))
-        outer = points[np.unique(order[[beyond, -1 - beyond]])]
-        changed = [self.check_plan(point, typical=False) for point in outer]
-        return self.check_plan(points[-1]) or any(changed)
+        phis = map(self.coefficients_at, points[np.unique(order[[beyond, -1 - beyond]])])
+        return sum(self.collapsed.check_plan(phi, typical=False) for phi in phis) > 0
+
+    def check_plan_among(self, points: np.ndarray) -> bool:
+        """Both, with the last of the points as the typical one."""
+        return self.check_plan_in_tails(points) | self.check_plan(points[-1])
 
     def check_plan_uphill(self) -> None:
         """The same without draws: climb from the origin, and walk out to the end of any plateau.
