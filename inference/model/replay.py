@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
 
 from ..tracing.compiled import compile_with_data
@@ -147,16 +146,11 @@ def redraw(site: dict[str, Any], key: jax.Array) -> Any:
 
 def moments(site: dict[str, Any], key: jax.Array) -> tuple[Any, Any]:
     """A site's mean and variance given its parents, or if it has none, a draw and zero."""
-    if site["type"] == "sample" and not _misreports_variance(unwrap(site["fn"])[0]):
+    if site["type"] == "sample":
         with suppress(NotImplementedError), np.errstate(all="ignore"):  # they may be infinite
             return pointwise(site).mean, pointwise(site).variance
     value = redraw(site, key)
     return value, jnp.zeros(jnp.shape(value))
-
-
-def _misreports_variance(base: dist.Distribution) -> bool:
-    """NumPyro 0.22 transposes the variances of a state-space model with several batch axes."""
-    return isinstance(base, dist.GaussianStateSpace) and len(base.batch_shape) > 1
 
 
 def log_likelihood(site: dict[str, Any]) -> Any:

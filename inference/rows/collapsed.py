@@ -16,7 +16,6 @@ from ..linalg.base import Plan, SingularError
 from ..linalg.choose import QUICK_IN_A_BATCH, TAIL_LIMIT, plan
 from ..linalg.qr import ByQR
 from ..linalg.system import System
-from ..model.scans import ReadOrder
 from ..model.structure import improper, zero_sum_groups
 from ..tracing import forms
 from ..tracing.monomials import OVER
@@ -143,10 +142,10 @@ class Collapsed:
         hidden = {*analysis.block, *analysis.call.named("deterministic")}
         hidden |= analysis.residuals.keys() - set(self.sampled)
         zeros = {name: jnp.zeros(analysis.call.sites[name].shape) for name in analysis.block}
-        hide, order = _Hide(hidden, analysis.residuals.keys() & set(self.sampled)), ReadOrder()
-        with hide, handlers.trace() as trace, order:
+        hide = _Hide(hidden, analysis.residuals.keys() & set(self.sampled))
+        with hide, handlers.trace() as trace:
             handlers.substitute(analysis.call.run, zeros)()
-        return order.restore({name: trace[name]["value"] for name in self.sampled})
+        return {name: trace[name]["value"] for name in self.sampled}
 
 
 class _Hide(Messenger):

@@ -22,7 +22,6 @@ from ..errors import require_counts, warn
 from ..model.call import Call, float64
 from ..model.indices import require_valid_indices
 from ..model.replay import Draws, require_room, size_of
-from ..model.scans import ReadOrder
 from ..tracing.compiled import compile_with_data
 from ..tracing.program import evaluate
 from .chains import Chains
@@ -241,12 +240,9 @@ class Sampler:
                 "acceptance_rate": state.accept_prob,
                 "step_size": state.adapt_state.step_size,
             }
-            order = ReadOrder()
-            with order:
-                values = constrain_fn(
-                    self._model, (), {}, as_sites(frame.points(state.z), self.shapes)
-                )
-            return (state, left - stats["n_steps"]), (state.z, order.restore(values), stats)
+            free = as_sites(frame.points(state.z), self.shapes)
+            values = constrain_fn(self._model, (), {}, free)
+            return (state, left - stats["n_steps"]), (state.z, values, stats)
 
         (state, _), output = jax.lax.scan(transition, (state, steps), length=STRIDE)
         return state, output

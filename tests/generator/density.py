@@ -79,9 +79,7 @@ class Density:
     def _at(self, point):
         free, tracer = self.by_site(point), handlers.trace(self._model)
         energy = potential_energy(tracer, self._arguments, {}, free)
-        # A reversed scan stacks its values in the opposite order to the one in which it reads them.
-        values = {n: biject_to(tracer.trace[n]["fn"].support)(x) for n, x in free.items()}
-        return -energy, values | {n: tracer.trace[n]["value"] for n in self.deterministic}
+        return -energy, {n: tracer.trace[n]["value"] for n in [*free, *self.deterministic]}
 
     @cached_property
     def _compiled(self):
