@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .empirical import OutputRows
 from .matrices import column_norms, to_dense
-from .rank import redundant_columns
+from .rank import least_spread, redundant_columns
 
 VAGUE = 1e5  # the prior sd, in noise sds, of an effect about which nothing is to be assumed
 _WIDE = 1e3  # the same, in sds of y
@@ -26,7 +26,7 @@ _INTERCEPT_WIDTH = 3  # the intercept's prior sd, in prior sds of all the effect
 _NEARLY_CONSTANT = 0.999  # a cosine with the intercept at which 1 − cosine² loses three digits
 _MANY_SPARE = 30  # spare rows, from which Student's t is close to the normal
 _FEW_SPARE = 3  # the count of spare rows is held above it, so that the concentration stays positive
-_CONSTANT = 1e-11  # a column's sd over its size, below which the spread is rounding error
+_LEAST_SPREAD_OF_Y = 1e-15  # of its size: a few units in the last place
 
 
 class Parameters(NamedTuple):
@@ -93,7 +93,7 @@ class DefaultPrior:
             return self._least_squares(rows, count, count - size)
         if self.given == "none" and count > size:
             lead = self.columns if self.intercept else None
-            redundant, hidden = redundant_columns(rows[:, :size], lead)
+            redundant, hidden = redundant_columns(rows[:, :size], lead, count)
             rank = size - redundant.sum()
             if count - rank >= max(1, (rank - self.intercept) * _SPARE_SHARE):
                 prior = self._least_squares(rows, count, count - rank)
@@ -153,13 +153,15 @@ class DefaultPrior:
             along = np.abs(mean) * size[-2] / np.where(size > 0, size, 1.0)
             spread = size * np.sqrt(np.maximum(1 - along**2, 0))
             for j in np.flatnonzero(along > _NEARLY_CONSTANT):  # that difference has lost digits
-                spread[j] = column_norms(to_dense(rows[:, [j]]) - mean[j] * ones[:, None])[0]
+                rest = to_dense(rows[:, [j]]) - mean[j] * ones[:, None]
+                spread[j] = column_norms(rest - ones @ rest / size[-2] ** 2 * ones[:, None])[0]
             spread[-2] = size[-2]
         root = np.sqrt(count) or 1.0
         # A constant shows no unit. Of its own size and 1, the one that assumes less stands in.
         constant = np.where(size > 0, np.minimum(size / root, 1 / noise), 1 / noise)
         constant[-1] = size[-1] / root or 1.0
-        return mean, np.where(spread > _CONSTANT * size, spread / root, constant)
+        least = np.append(np.full(len(size) - 1, least_spread(count)), _LEAST_SPREAD_OF_Y)
+        return mean, np.where(spread > least * size, spread / root, constant)
 
 
 def _concentration(spare: float) -> float:
@@ -197,5 +199,6 @@ def summary_rows(intercept: bool, X: Any, y: np.ndarray | None) -> OutputRows:
         if count:
             totals = (X if count == len(target) else X[seen]).sum(0)
             rows[0] = np.r_[totals, [count] * intercept, -target[seen].sum()] / np.sqrt(count)
-            rows[1, -1] = column_norms((target[seen] - target[seen].mean())[:, None])[0]
+            steps = target[seen] - target[seen[0]]  # exactly zero if y is constant
+            rows[1, -1] = column_norms((steps - steps.mean())[:, None])[0]
         yield rows, count

@@ -25,14 +25,21 @@ _QUICK_QR = 4e9  # rows × columns²: a fraction of a second, so sparsity is not
 _AFFORDABLE_QR = 1e12  # rows × columns²: about a minute
 _SPARSE_SHARE = 0.1  # of entries that are not zero; above it the Gram matrix is as good as dense
 _REGULAR = 1e3 * _QR_RIDGE  # an inverse condition number at which no pivot would feel the ridge
+_LEAST_SPREAD = 4e-14  # of a column's size; a factorisation takes no less for a regular column
+_SPREAD_BY_ROW = 2e-16  # times the root of the rows, as if compressing each one rounded it
 _NEARLY_CONSTANT = 0.99  # a cosine with the intercept at which squaring loses two digits
 
 
-def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.ndarray]:
+def least_spread(rows: float) -> float:
+    """A column's sd over its size, below which it counts as constant over this many rows."""
+    return max(_LEAST_SPREAD, _SPREAD_BY_ROW * np.sqrt(rows))
+
+
+def redundant_columns(matrix: Any, lead: int | None, rows: float) -> tuple[np.ndarray, np.ndarray]:
     """Which columns are redundant, and for those the length below which rounding hides them.
 
     Of several dependent columns the later ones count as redundant. The column `lead`, which is
-    the intercept's, counts as the first.
+    the intercept's, counts as the first. The matrix may be compressed from more `rows`.
     """
     norms = column_norms(matrix)
     used = np.flatnonzero(norms)
@@ -59,7 +66,11 @@ def redundant_columns(matrix: Any, lead: int | None) -> tuple[np.ndarray, np.nda
         upper = qr_triangle((unit[i : i + step] for i in range(0, unit.shape[0], step)), len(used))
         if _is_plainly_regular(upper, 1.0):
             return redundant, hidden
-        found = _doubling(partial(_qr_pivots, upper), _QR_RIDGE)
+        units = np.ones(len(used))
+        if used[0] == lead:  # each column's ridge follows its spread, so that no origin matters
+            units = np.maximum(column_norms(upper[1:]), least_spread(rows) / _QR_RIDGE)
+        doubles, pivots = _doubling(partial(_qr_pivots, upper / units), _QR_RIDGE)
+        found = doubles, np.maximum(pivots * units, _QR_RIDGE)
     redundant[used], hidden[used] = found[0], found[1] * norms[used]
     return redundant, hidden
 

@@ -75,9 +75,11 @@ def _differ(read: float, own: float, allowed: float) -> bool:
 
 def _rounding(density: Density, point: Point) -> float:
     """How far rounding alone can move NumPyro's density, as where large numbers cancel."""
-    own = _total(density, density(point))[0]
-    moves = [abs(_total(density, density.nudged(point, seed))[0] - own) for seed in range(_NUDGES)]
-    return float(np.nan_to_num(moves, nan=0.0, posinf=0.0).max())
+    own, runs = density(point), [density.nudged(point, seed) for seed in range(_NUDGES)]
+    sites = [name for name in own if density.kinds[name] != "deterministic"]
+    with np.errstate(all="ignore"):  # site by site, since a nudge can take one out of its support
+        moves = [[abs(run[name].sum() - own[name].sum()) for run in runs] for name in sites]
+    return float(np.nan_to_num(moves, nan=0.0, posinf=0.0).max(1).sum())
 
 
 def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.ndarray]) -> None:

@@ -21,10 +21,12 @@ from ..tracing import forms
 from ..tracing.monomials import OVER
 from .constant import finite
 from .design import FULL
+from .origin import shifted_monomials
 from .rows import RowBlock, Rows, stacked
 from .varying import VaryingReader
 
-_MOST_ROUNDING = 0.2  # noise sds over all the rows, which moves a mean by under a tenth of its sd
+_FAR = 30  # sds from zero; a nearer coordinate may have a prior that shrinks it to zero exactly
+_SPREAD_DRAWS = 8  # that show roughly where a coordinate lies
 
 
 class Collapsed:
@@ -45,8 +47,9 @@ class Collapsed:
         # Rows are compressed while each still has one scale, and only then divided by it. Sparse
         # ones stay as they are, unless QR will take them anyway.
         height = min(rows.height, len(self._whole.keys) * len(logged))
-        for_qr = height * self.size**2 < QUICK_IN_A_BATCH
-        matrix, keys = self._divided(self._whole.compressed(0.0 if for_qr else FULL))
+        self._compressed_from = 0.0 if height * self.size**2 < QUICK_IN_A_BATCH else FULL
+        matrix, keys = self._divided(self._whole.compressed(self._compressed_from))
+        self._origin = np.zeros((self.size, 1))  # from which the plan counts the coordinates
         values = {
             name: forms.gathered(f.size, *forms.entries(f)) for name, f in reader.embedded.items()
         }
@@ -94,20 +97,37 @@ class Collapsed:
                 raise improper(self.analysis.call, self._shapes, error) from None
         return changed
 
-    def require_resolved(self, phi: np.ndarray) -> None:
-        """Refuse residuals that, at a typical φ, are lost in the rounding of their terms."""
+    def rounding(self, phi: np.ndarray, *, from_zero: bool = False) -> float:
+        """In noise sds, the rounding error of all the residuals together; 0 where φ has no density.
+
+        It is that of the plan, or with `from_zero` that of the rows as they were first compressed.
+        """
         system = self.plan.system
         with np.errstate(all="ignore"):
-            z = self.log_density(NUMPY, phi[:, None], np.random.default_rng(0))[1]
+            z = self._draws(phi, 1) - (0.0 if from_zero else self._origin)
             monomials = phi[system.coefficient] * np.append(z, 1.0)[system.coordinate]
-            rounding = EPSILON * np.linalg.norm(abs(system.matrix) @ np.abs(monomials))
-        if _MOST_ROUNDING < rounding < np.inf:
-            raise ValueError(
-                "the noise is too small beside the values for float64: over all the rows, rounding "
-                f"amounts to {rounding:.2g} noise sds. Subtract any large offset, such as the "
-                "first time stamp, from the data. If they have no noise, give its scale a fixed "
-                "value or a lower bound."
-            )
+            found = EPSILON * np.linalg.norm(abs(system.matrix) @ np.abs(monomials))
+        return float(np.nan_to_num(found, posinf=0.0))
+
+    def move_origin(self, phi: np.ndarray) -> bool:
+        """Once, count coordinates that are far from zero at φ from there. True if any moved."""
+        if self._origin.any():
+            return False
+        with np.errstate(all="ignore"):
+            z = self._draws(phi, _SPREAD_DRAWS)
+            far = np.abs(z.mean(1)) > _FAR * z.std(1)
+        if self._zero_sum is not None:
+            far &= self._zero_sum < 0
+        if far.any():
+            self._origin = np.where(far, z.mean(1), 0.0)[:, None]
+            matrix, keys, group = self._whole
+            self._whole = RowBlock(*shifted_monomials(matrix, keys, self._origin[:, 0]), group)
+            rows = self._divided(self._whole.compressed(self._compressed_from))
+            self.plan = plan(self._as_system(*rows))
+        return bool(far.any())
+
+    def _draws(self, phi: np.ndarray, n: int) -> np.ndarray:
+        return self.log_density(NUMPY, np.tile(phi[:, None], n), np.random.default_rng(0))[1]
 
     def log_density(
         self, on: Arrays, phi: Any, rng: np.random.Generator | None = None
@@ -115,11 +135,12 @@ class Collapsed:
         """Of the Gaussian sites, at each column of φ; with `rng`, also a draw of the block."""
         free = self.size - (0 if self._zero_sum is None else self._zero_sum.max() + 1)
         energy, draws = self.plan.integrate(on, phi, rng)
-        return self._normaliser(on, phi) + (free * np.log(2 * np.pi) - energy) / 2, draws
+        logs = self._normaliser(on, phi) + (free * np.log(2 * np.pi) - energy) / 2
+        return logs, None if draws is None else draws + self._origin
 
     def log_joint(self, phi: np.ndarray, z: np.ndarray) -> float:
         """The density of the Gaussian sites at one φ, and the block at z of shape (size, 1)."""
-        squares = (self.plan.system.residuals(NUMPY, phi[:, None], z) ** 2).sum()
+        squares = (self.plan.system.residuals(NUMPY, phi[:, None], z - self._origin) ** 2).sum()
         return self._normaliser(NUMPY, phi[:, None])[0] - squares / 2
 
     def _normaliser(self, on: Arrays, phi: Any) -> Any:

@@ -20,6 +20,7 @@ from ..tracing import forms
 from ..tracing.forms import Block, Form, PerEntry
 
 _UNSEEN = 1e-4  # noise sds; a rounding error so small moves no mean or evidence that matters
+_CLOSE = 1e-3  # of the constant column's length; a larger residual is no fit at all
 _REDUNDANT = 1e-12  # of its column's length; a smaller pivot may be rounding error
 
 
@@ -41,14 +42,23 @@ def step_to_a_close_fit(matrix: Any, group: np.ndarray, counts: np.ndarray) -> n
         return None
     pivots, group = matrix[rows], np.broadcast_to(group, matrix.shape[0])
     with np.errstate(all="ignore"):
+        if len(rows) < size:  # of redundant columns, the most like b takes the offset: an intercept
+            along = (matrix @ point) @ matrix[:, :-1] / norms[:-1]
+            cosines = np.nan_to_num(np.abs(along) / norms[-1]).round(6)
+            best = np.flatnonzero(cosines == cosines.max())[-1]
+            point[best] = -along[best] / norms[best]
         upper, right = pivots[:, columns], -(pivots @ point)
         if sparse.issparse(matrix):
-            point[columns] = spsolve_triangular(upper, right, lower=False)
+            point[columns] += spsolve_triangular(upper, right, lower=False)
         else:
-            point[columns] = solve_triangular(upper, right, check_finite=False)
-        noise = np.sqrt(np.bincount(group, (matrix @ point) ** 2, len(counts)) / counts)
-        noise = np.minimum(noise, 1.0)  # a known noise sd is 1 here, however badly the rows fit
-        close = rounding_shows((norms * point)[columns], noise[group[rows]])
+            point[columns] += solve_triangular(upper, right, check_finite=False)
+        squares = np.bincount(group, (matrix @ point) ** 2, len(counts))
+        # A known noise sd is 1 here, however badly the rows fit.
+        noise = np.minimum(np.sqrt(squares / counts), 1.0)
+        by_column = np.full(size, np.fmin.reduce(noise))
+        by_column[columns] = noise[group[rows]]
+        close = rounding_shows((norms * point)[:-1], by_column)
+        close = close and np.sqrt(squares.sum()) < _CLOSE * norms[-1]
     return point[:-1] if close else None
 
 
@@ -58,6 +68,25 @@ def shifted_rows(matrix: Any, shift: np.ndarray) -> Any:
     if sparse.issparse(matrix):
         return sparse.hstack([matrix[:, :-1], sparse.csr_array(residuals)], "csr")
     return np.hstack([matrix[:, :-1], residuals])
+
+
+def shifted_monomials(
+    matrix: sparse.csr_array, keys: np.ndarray, shift: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    """The same for rows over monomials φ[c] · z[j], which have a constant for each coefficient."""
+    entries, width = matrix.tocoo(), len(shift) + 1
+    coefficient, coordinate = np.divmod(keys[entries.col], width)
+    pairs, pair = np.unique(coefficient * matrix.shape[0] + entries.row, return_inverse=True)
+    by_pair = sparse.csr_array((entries.data, (pair, coordinate)), shape=(len(pairs), width))
+    own_coefficient, row = np.divmod(pairs, matrix.shape[0])
+    kept = coordinate < len(shift)
+    found, keys = forms.gathered(
+        matrix.shape[0],
+        np.append(entries.row[kept], row),
+        np.append(keys[entries.col[kept]], own_coefficient * width + len(shift)),
+        np.append(entries.data[kept], accurate_product(by_pair, np.append(shift, 1.0))),
+    )
+    return found, keys[:, 0]
 
 
 def shifted_form(form: Form, shift: np.ndarray) -> Form:

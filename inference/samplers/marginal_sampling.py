@@ -82,7 +82,9 @@ def sample_marginal(
         why = "importance sampling found no mode"
         landscape = search(target.density, target.prior.far, target.k, effort, rng)
     if landscape.modes:
-        target.check_plan(landscape.modes[0].point)
+        target.check_plan(top := landscape.modes[0].point)
+        if not landscape.complete and target.move_origin(top):  # the ripples may be rounding error
+            return sample_marginal(target, seed, draws, chains, progress)
         trial = _best_trial(target, landscape, draws, chains, rng, progress)
     if trial is not None and target.check_plan_in_tails(trial.points):
         return sample_marginal(target, seed, draws, chains, progress)

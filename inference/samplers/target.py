@@ -20,6 +20,9 @@ from .priors import PriorPoints
 
 _STRIDE, _STRIDES = 2.0, 15  # along an axis, which together span thirteen decades of a scale
 _TAIL = 0.005  # of the mass, too little to be worth a slower plan
+# Rounding errors in noise sds, over all the rows.
+_SOME_ROUNDING = 1e-8  # the normal equations can multiply it by 3e4, and near 1 it cuts a tail off
+_MOST_ROUNDING = 0.2  # it moves a mean by under a tenth of its sd
 _LEAST_BATCH = 16  # points at a time, over which the cost of Python is spread
 
 
@@ -56,15 +59,23 @@ class Target:
         """
         phi = self.coefficients_at(point)
         changed = self.collapsed.check_plan(phi, typical=True)
-        self.collapsed.require_resolved(phi)
+        _require_resolved(self.collapsed.rounding(phi, from_zero=True))
         return changed
 
     def check_plan_in_tails(self, points: np.ndarray) -> bool:
         """The same far out along a few axes, among some points of the posterior."""
         order = np.argsort(points[:, smallest_sites(self.prior.shapes)], axis=0)
         beyond = int(_TAIL * len(points))
-        phis = map(self.coefficients_at, points[np.unique(order[[beyond, -1 - beyond]])])
-        return sum(self.collapsed.check_plan(phi, typical=False) for phi in phis) > 0
+        phis = [self.coefficients_at(p) for p in points[np.unique(order[[beyond, -1 - beyond]])]]
+        worst = max(map(self.collapsed.rounding, phis))
+        moved = worst > _SOME_ROUNDING and self.move_origin(points[-1])
+        changed = any([moved, *(self.collapsed.check_plan(phi, typical=False) for phi in phis)])
+        _require_resolved(max(map(self.collapsed.rounding, phis)) if changed else worst)
+        return changed
+
+    def move_origin(self, point: np.ndarray) -> bool:
+        """Count the block from where it lies at a typical point. True if that is a change."""
+        return self.collapsed.move_origin(self.coefficients_at(point))
 
     def check_plan_among(self, points: np.ndarray) -> bool:
         """Both, with the last of the points as the typical one."""
@@ -87,7 +98,8 @@ class Target:
         for _ in range(_STRIDES):
             going[going] = self.density((ends + steps)[going]) > heights[0] + np.log(_TAIL)
             ends[going] += steps[going]
-        self.check_plan_among(np.vstack([ends, point]))
+        if self.check_plan_among(np.vstack([ends, point])):
+            self.check_plan_uphill()
 
     @property
     def width(self) -> int:
@@ -159,3 +171,13 @@ class Target:
         return np.concatenate(logs), {
             name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]
         }
+
+
+def _require_resolved(rounding: float) -> None:
+    if rounding > _MOST_ROUNDING:
+        raise ValueError(
+            "the noise is too small beside the values for float64: over all the rows, rounding "
+            f"amounts to {rounding:.2g} noise sds. Subtract any large offset, such as the first "
+            "time stamp, from the data. If a scale can be next to zero, as the noise of noise-free "
+            "data is, give it a fixed value or a lower bound."
+        )

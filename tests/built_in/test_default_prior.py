@@ -137,7 +137,7 @@ def test_a_difference_of_large_columns_is_redundant():
     start = 1.7e9 + np.random.default_rng(0).uniform(0, 1e6, 200).round()
     length = np.arange(200.0) % 7
     columns = np.column_stack([start, start + length, length, np.ones(200)])
-    assert redundant_columns(columns, 3)[0].tolist() == [False, False, True, False]
+    assert redundant_columns(columns, 3, len(columns))[0].tolist() == [False, False, True, False]
 
 
 def test_a_large_sparse_design_gets_its_rank_without_going_dense():

@@ -95,6 +95,94 @@ def test_an_output_that_fits_badly_does_not_hide_one_that_fits_closely():
     assert np.abs((post.mean["w"][:, 0] - slopes) / (sds * NOISE)).max() < 1e-5
 
 
+def require_same_slopes(far, near, sds=1e-3):
+    np.testing.assert_allclose(far.std["w"], near.std["w"], rtol=sds)
+    assert (np.abs(far.mean["w"] - near.mean["w"]) < sds * near.std["w"]).all()
+
+
+@pytest.mark.parametrize("design", ["gaps", "every dummy", "sorted groups"])
+def test_batches_that_leave_coefficients_open_keep_their_digits(design):
+    rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(400, 2)), 1e15 + rng.normal(size=400)
+    if design == "gaps":
+        y[::7] = np.nan
+    else:
+        dummies = np.eye(4)[np.arange(400) // 100]
+        x = np.column_stack([x, dummies[:, design == "sorted groups" :]])
+    post, step = exact(linear_regression, x[:0], y[:0]), 9 if design == "gaps" else 100
+    for start in range(0, 400, step):
+        post = post.update(x[start : start + step], y[start : start + step])
+    require_same_slopes(post, exact(linear_regression, x, y - 1e15))
+
+
+@pytest.mark.parametrize("noise_scale", [None, 1.0])
+def test_the_default_prior_of_wide_data_sees_the_spread_of_a_far_y(noise_scale):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(20, 30)), 1e13 + rng.normal(size=20)
+    far, near = (exact(linear_regression, x, v, noise_scale=noise_scale) for v in (y, y - 1e13))
+    require_same_slopes(far, near)
+
+
+def test_a_column_that_varies_in_its_twelfth_digit_is_not_redundant():
+    microseconds = 50.0 * np.arange(ROWS)
+    y = microseconds / 5000 + OTHER
+    far, near = (exact(linear_regression, start + microseconds, y) for start in (1.7e15, 0))
+    require_same_slopes(far, near, sds=0.01)
+
+
+@pytest.mark.parametrize("step", [70, 70_000])
+def test_a_constant_column_stays_redundant_however_often_it_is_compressed(step):
+    x, y = np.random.default_rng(0).normal(size=(2, 70_000))
+    x = np.column_stack([x, np.full(len(x), 1.7e9 / 3)])
+    post = exact(linear_regression, x[:0], y[:0])
+    for start in range(0, len(y), step):
+        post = post.update(x[start : start + step], y[start : start + step])
+    assert abs(post.mean["w"][1]) < 0.01 * post.std["w"][1]
+    found, wanted = post.predict(x[:3]), exact(linear_regression, x[:, 0], y).predict(x[:3, 0])
+    np.testing.assert_allclose(found.mean["y"], wanted.mean["y"], atol=1e-4)
+
+
+def test_the_self_check_allows_for_rounding_beside_a_constraint():
+    def groups(y, start):
+        mean = numpyro.sample("mean", dist.Normal(start, 30))
+        w = numpyro.sample("w", dist.ZeroSumNormal(3.0, (4,)))
+        numpyro.sample("y", dist.Normal(mean + w, 1.7), obs=y)
+
+    for seed in range(5):
+        y = 1e15 + 3 * np.random.default_rng(seed).normal(size=(6, 4))
+        require_same_slopes(exact(groups, y, 1e15), exact(groups, y - 1e15, 0.0), sds=0.1)
+
+
+def local_level(y, start, prior):
+    noise, step = numpyro.sample("noise", prior), numpyro.sample("step", dist.HalfNormal(2))
+    walk = numpyro.sample("walk", dist.GaussianRandomWalk(step, len(y)))
+    level = numpyro.sample("level", dist.Normal(start, 5))
+    numpyro.sample("y", dist.Normal(level + walk, noise), obs=y)
+
+
+WALK = np.cumsum(np.random.default_rng(5).normal(size=40))
+
+
+@pytest.mark.parametrize("start", [1e8, 1e10])
+def test_fit_keeps_the_tail_of_a_scale_towards_zero(start):
+    """Half of the posterior of the noise lies below 0.02, and reaches to 10⁻⁶."""
+    y, prior = start + WALK, dist.LogNormal(-3, 3)
+    far, near = fit(local_level, y, start, prior), fit(local_level, y - start, 0.0, prior)
+    assert far.log_evidence == pytest.approx(near.log_evidence, abs=0.03)
+    far_log, near_log = (np.log(post.sample(4000)["noise"]).mean() for post in (far, near))
+    assert far_log == pytest.approx(near_log, abs=0.2)
+    assert abs(far.mean["level"] - start - near.mean["level"]) < 0.1 * near.std["level"]
+
+
+def test_marginalize_keeps_it_too():
+    y, prior, point = 1e8 + WALK, dist.LogNormal(-3, 3), {"noise": 1e-5, "step": 1.0}
+    far, near = (
+        numpyro.infer.util.log_density(marginalize(local_level), arguments, {}, point)[0]
+        for arguments in [(y, 1e8, prior), (y - 1e8, 0.0, prior)]
+    )
+    assert abs(far - near) < 1e-3
+
+
 def clock(x, y, start):
     offset = numpyro.sample("offset", dist.Normal(start, 1e3))
     slope = numpyro.sample("slope", dist.Normal(0, 10))
