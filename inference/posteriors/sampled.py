@@ -59,9 +59,8 @@ class Sampled:
         draws = self._draws(sites)
         values = draws | replay.replay(self.call, draws, [s for s in sites if s not in draws])
         joined = np.hstack([values[site].reshape(len(values[site]), -1) for site in sites])
-        return np.atleast_2d(
-            np.cov(joined if entries is None else joined[:, entries], rowvar=False)
-        )
+        joined = joined if entries is None else joined[:, entries]
+        return np.atleast_2d(np.cov(joined - 1.0 * joined[0], rowvar=False))
 
     def marginal(self, site: str) -> None:
         return None
@@ -109,7 +108,12 @@ class Sampled:
         if site not in self._moments:
             draws = self._draws([site])
             if site in draws:
-                self._moments[site] = draws[site].mean(0), draws[site].std(0, ddof=1)
+                origin = draws[site][0].astype(float)  # a sum of values far from zero loses digits
+                shifted = draws[site] - origin
+                mean = shifted.mean(0)
+                shifted -= mean
+                squares = np.einsum("i...,i...->...", shifted, shifted)
+                self._moments[site] = origin + mean, np.sqrt(squares / (len(shifted) - 1))
             else:
                 self._moments[site] = predictive_moments(self.call, draws, site)
         return self._moments[site]

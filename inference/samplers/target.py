@@ -178,6 +178,6 @@ def _require_resolved(rounding: float) -> None:
         raise ValueError(
             "the noise is too small beside the values for float64: over all the rows, rounding "
             f"amounts to {rounding:.2g} noise sds. Subtract any large offset, such as the first "
-            "time stamp, from the data. If a scale can be next to zero, as the noise of noise-free "
-            "data is, give it a fixed value or a lower bound."
+            "time stamp, from the data. If a scale can be next to zero, write its site as mean + "
+            "scale * standard normal, or bound it from below, as noise-free data need."
         )

@@ -77,7 +77,7 @@ def test_nuts_refuses_what_it_cannot_sample():
 @pytest.mark.parametrize("n", [0, -1, 2.5])
 def test_a_number_of_draws_that_makes_no_sense_is_refused(post, n):
     for source in (post, post.predict()):
-        with pytest.raises(ValueError, match="give the number of draws"):
+        with pytest.raises(ValueError, match=r"n is .*positive integer"):
             source.sample(n)
 
 

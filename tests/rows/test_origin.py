@@ -130,6 +130,27 @@ def test_a_column_that_varies_in_its_twelfth_digit_is_not_redundant():
     require_same_slopes(far, near, sds=0.01)
 
 
+def test_nor_is_it_beside_a_column_of_ones_that_the_user_made():
+    microseconds = 50.0 * np.arange(ROWS)
+    y, x = microseconds / 5000 + OTHER, np.column_stack([np.ones(ROWS), 1.7e15 + microseconds])
+    far, near = (
+        exact(linear_regression, x, y, intercept=False),
+        exact(linear_regression, microseconds, y),
+    )
+    assert abs(far.mean["w"][1] - near.mean["w"][0]) < 0.01 * near.std["w"][0]
+
+
+def test_a_large_sparse_design_does_not_drop_a_column_that_is_only_nearly_redundant():
+    rng, rows = np.random.default_rng(0), 120_000
+    dummies = sparse.eye_array(3000, format="csr")[np.arange(rows) % 3000]
+    seconds = rng.uniform(0, 600, (rows, 1))
+    y = seconds[:, 0] / 100 + rng.normal(size=rows)
+    with pytest.raises(ValueError, match="Centre any column"):
+        exact(linear_regression, sparse.hstack([dummies, START + seconds]), y, intercept=False)
+    post = exact(linear_regression, sparse.hstack([dummies, seconds]), y)  # exactly redundant
+    assert post.mean["w"][-1] == pytest.approx(0.01, abs=1e-4)
+
+
 @pytest.mark.parametrize("step", [70, 70_000])
 def test_a_constant_column_stays_redundant_however_often_it_is_compressed(step):
     x, y = np.random.default_rng(0).normal(size=(2, 70_000))
@@ -172,6 +193,19 @@ def test_fit_keeps_the_tail_of_a_scale_towards_zero(start):
     far_log, near_log = (np.log(post.sample(4000)["noise"]).mean() for post in (far, near))
     assert far_log == pytest.approx(near_log, abs=0.2)
     assert abs(far.mean["level"] - start - near.mean["level"]) < 0.1 * near.std["level"]
+
+
+def test_the_moments_of_draws_far_from_zero_keep_their_digits():
+    def means(y):
+        noise = numpyro.sample("noise", dist.LogNormal())
+        numpyro.sample("y", dist.Normal(numpyro.sample("w", prior), noise), obs=y)
+
+    prior = dist.Normal(np.full(2, 1e12), 5)
+    post = fit(means, 1e12 + OTHER.reshape(-1, 2), draws=10_000)
+    near = post.sample(40_000)["w"] - 1e12
+    np.testing.assert_allclose(post.mean["w"] - 1e12, near.mean(0), atol=np.spacing(1e12))
+    np.testing.assert_allclose(post.std["w"], near.std(0, ddof=1), rtol=1e-9)
+    np.testing.assert_allclose(post.cov("w"), np.cov(near.T), rtol=1e-9)
 
 
 def test_marginalize_keeps_it_too():
