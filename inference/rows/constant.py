@@ -81,7 +81,7 @@ class ConstantReader:
             rows = whitened(shifted, self._size, self._groups, constant=True)
             return rows._replace(origin=origin)
 
-        return around(None).redone_if_close(sum(s.residuals.residual.size for s in sites), around)
+        return around(None).redone_if_close(sum(map(_unmasked_rows, sites)), around)
 
     def tabulated(self, *data: np.ndarray) -> Callable[..., Rows] | None:
         """The same call as one small matrix product, if the rows are proved affine in the data."""
@@ -117,6 +117,11 @@ class ConstantReader:
             return Rows((block,), like.log_norm, like.counts, like.height)
 
         return call
+
+
+def _unmasked_rows(site: SiteForms) -> int:
+    power = np.asarray(site.residuals.power)
+    return site.residuals.residual.size * np.count_nonzero(power) // max(power.size, 1)
 
 
 def _shifted(site: SiteForms, origin: np.ndarray) -> SiteForms:

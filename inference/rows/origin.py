@@ -20,7 +20,6 @@ from ..tracing import forms
 from ..tracing.forms import Block, Form, PerEntry
 
 _UNSEEN = 1e-4  # noise sds; a rounding error so small moves no mean or evidence that matters
-_CLOSE = 1e-3  # of the constant column's length; a larger residual is no fit at all
 _REDUNDANT = 1e-12  # of its column's length; a smaller pivot may be rounding error
 
 
@@ -58,7 +57,7 @@ def step_to_a_close_fit(matrix: Any, group: np.ndarray, counts: np.ndarray) -> n
         by_column = np.full(size, np.fmin.reduce(noise))
         by_column[columns] = noise[group[rows]]
         close = rounding_shows((norms * point)[:-1], by_column)
-        close = close and np.sqrt(squares.sum()) < _CLOSE * norms[-1]
+        close = close and np.sqrt(squares.sum()) <= norms[-1]
     return point[:-1] if close else None
 
 

@@ -111,8 +111,9 @@ class Rows(NamedTuple):
 
     def merged(self, other: Rows) -> Rows:
         """Both densities multiplied. The rows are compressed when they have piled up."""
-        origin = other.origin if self.origin is None else self.origin
-        blocks = self.around(origin).blocks + other.around(origin).blocks
+        origin, blocks = self.origin, self.blocks + other.blocks
+        if other.origin is not origin:
+            origin, blocks = self._joined_around_one_origin(other)
         height = self.height + other.height
         linear = self.linear + other.linear if len(self.linear) else self.linear
         log_norm, counts = self.log_norm + other.log_norm, self.counts + other.counts
@@ -120,6 +121,21 @@ class Rows(NamedTuple):
         columns = len(blocks[0].keys) if blocks else 0
         piled_up = height > 2 * columns + _SPARE_ROWS or len(blocks) >= _MOST_BLOCKS - 1
         return both.compressed() if piled_up else both
+
+    def _joined_around_one_origin(
+        self, other: Rows
+    ) -> tuple[np.ndarray | None, tuple[RowBlock, ...]]:
+        """The one that fits both better: an origin can be far off for rows that it never saw."""
+        theirs = other.around(self.origin)
+        if theirs._misfit() > other._misfit():
+            own = self.around(other.origin)
+            if own._misfit() + other._misfit() < self._misfit() + theirs._misfit():
+                return other.origin, own.blocks + other.blocks
+        return self.origin, self.blocks + theirs.blocks
+
+    def _misfit(self) -> float:
+        """The sum of squares at the origin."""
+        return sum(column_norms(matrix[:, -1:])[0] ** 2 for matrix in self.matrices)
 
     def discounted(self, factor: float) -> Rows:
         """The density to the power `factor`."""

@@ -261,3 +261,19 @@ def test_a_product_whose_terms_cancel_keeps_six_more_digits(seed, columns, is_sp
     ]
     found = accurate_product(sparse.csr_array(matrix) if is_sparse else matrix, vector)
     assert (np.abs(found - wanted) <= 1e-22 * (np.abs(matrix) @ np.abs(vector))).all()
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_a_batch_that_a_vanishing_column_happens_to_fit_does_not_spoil_the_others(repeats, first):
+    def wave(x, y):
+        w = numpyro.sample("w", dist.Normal(0, 5).expand([2]))
+        numpyro.sample("y", dist.Normal(x @ w, 1), obs=y)
+
+    def design(angles):
+        return np.column_stack([np.ones(len(angles)), np.sin(angles)])
+
+    nodes = design(np.tile([np.pi, 2 * np.pi, 1], repeats)), np.tile([1, 3, np.nan], repeats)
+    batches = [nodes, (design(np.arange(ROWS)), OTHER)][:: 1 if first else -1]
+    whole = exact(wave, *map(np.concatenate, zip(*batches, strict=True)))
+    require_same_slopes(exact(wave, *batches[0]).update(*batches[1]), whole, sds=1e-9)
