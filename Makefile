@@ -13,9 +13,9 @@ demo: $(VENV)/.examples
 test: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
 
-# The tests on the oldest Python and the lowest versions that pyproject.toml allows. Needs uv.
+# The tests on the lowest versions that pyproject.toml allows. Needs uv.
 test-lowest:
-	$(UV) venv -q --clear --python 3.11 $(LOWEST)
+	$(UV) venv -q --clear --python $(PYTHON) $(LOWEST)
 	$(UV) pip install -q --python $(LOWEST)/bin/python --resolution lowest-direct -e ".[test]"
 	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q
 

@@ -4,18 +4,14 @@ The backends know no model by name. A declaration binds only the very function o
 it: a subclass may have another density, and a wrapper may do more than the model inside it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeGuard, TypeVar
+from typing import Any, Protocol, TypeGuard
 from weakref import WeakSet
 
 import numpy as np
 from numpyro.primitives import Messenger
-
-Model = TypeVar("Model", bound=Callable[..., Any])
 
 # The code here is a library's even in an editable install, so it holds none of a user's settings.
 LIBRARY_FOLDER = str(Path(__file__).parent)
@@ -24,7 +20,7 @@ LIBRARY_FOLDER = str(Path(__file__).parent)
 _SELF_CONTAINED: WeakSet[Callable[..., Any]] = WeakSet()
 
 
-def self_contained(model: Model) -> Model:
+def self_contained[Model: Callable[..., Any]](model: Model) -> Model:
     """Declare three things of a model function, which spare the backends some checks.
 
     It reads nothing but its arguments. It reads each table as one array of numbers. It uses none

@@ -1,7 +1,5 @@
 """The default priors of `linear_regression`, as a function of each output's rows alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple

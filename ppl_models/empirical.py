@@ -5,8 +5,6 @@ model's own arguments. A backend that streams or partitions the rows computes it
 compressed form instead, and so gets the same prior.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Turn DataFrames, Series, lists and other array-likes into NumPy arrays with their labels."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

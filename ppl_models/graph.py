@@ -1,7 +1,5 @@
 """An undirected weighted graph, read from networkx or from a matrix."""
 
-from __future__ import annotations
-
 import hashlib
 import sys
 from collections.abc import Hashable, Sequence

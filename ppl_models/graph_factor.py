@@ -1,7 +1,5 @@
 """The generative model of signals on a graph."""
 
-from __future__ import annotations
-
 from statistics import NormalDist
 from typing import Any
 

@@ -7,8 +7,6 @@ stack to see which tool is asking, and run the model again where that tool would
 cannot be followed gets an error.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Gaussian distribution on a graph, with the support that samplers need."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Operations on dense and sparse matrices that the models and the solvers both need."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

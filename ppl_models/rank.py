@@ -4,8 +4,6 @@ The columns get unit length, and are factored twice, with a tiny ridge and with 
 The pivot of a redundant column is all ridge and doubles. Any other pivot stays as it is.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

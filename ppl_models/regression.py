@@ -1,7 +1,5 @@
 """Linear regression, which is least squares unless it is given a prior or too few rows."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar
@@ -200,7 +198,7 @@ def _precision(value: Any, name: str, shape: tuple[int, ...]) -> Any:
         try:
             root = np.linalg.cholesky(value)
             np.testing.assert_allclose(value, value.T, atol=_ASYMMETRY * root.max() ** 2)
-        except (np.linalg.LinAlgError, AssertionError):
+        except np.linalg.LinAlgError, AssertionError:
             raise ValueError(
                 f"{name} is not symmetric positive definite. For flat directions use "
                 "np.inf in prior_scale; for a Laplacian use GraphNormal in a model of your own."

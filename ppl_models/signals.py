@@ -4,8 +4,6 @@ A pair of nodes i < j, of n in all, is written as one integer: its key, i·n + j
 is whatever moves all the nodes of a row together, such as the season.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from numbers import Real
 from typing import Any

@@ -1,7 +1,5 @@
 """Densities whose mode is a graph on which the signals are smooth."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

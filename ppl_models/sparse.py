@@ -1,7 +1,5 @@
 """A SciPy sparse matrix that can multiply JAX arrays."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

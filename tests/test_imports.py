@@ -65,8 +65,7 @@ def test_no_private_name_crosses_a_module():
         own |= {n.id for n in nodes if isinstance(n, ast.Name)}
         attributes = [n for n in nodes if isinstance(n, ast.Attribute) and is_private(n.attr)]
         own |= {n.attr for n in attributes if isinstance(n.ctx, ast.Store)}
-        if not module.endswith("arviz_legacy"):  # it subclasses xarray's classes
-            crossing |= {(module, n.attr) for n in attributes if n.attr not in own | OUTSIDE_NAMES}
+        crossing |= {(module, n.attr) for n in attributes if n.attr not in own | OUTSIDE_NAMES}
     assert not crossing
 
 

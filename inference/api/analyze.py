@@ -1,7 +1,5 @@
 """Read a model without fitting it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Check any result against its NumPyro model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

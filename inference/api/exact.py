@@ -1,7 +1,5 @@
 """The closed-form backend."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

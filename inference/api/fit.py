@@ -1,7 +1,5 @@
 """The backend that picks the best method that is right for a model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

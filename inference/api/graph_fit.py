@@ -1,7 +1,5 @@
 """The result of `learn_graph`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any

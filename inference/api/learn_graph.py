@@ -1,7 +1,5 @@
 """The backend that learns a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Open a stored result, from a file or from a pickle."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A model without its Gaussian block, for any gradient-based method, and the way back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import wraps
 from math import prod

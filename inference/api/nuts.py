@@ -1,7 +1,5 @@
 """The backend that samples the untouched model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One self-contained HTML page about a result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version

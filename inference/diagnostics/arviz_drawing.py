@@ -5,8 +5,6 @@ is to use. Names and titles are left to the caller. Every option that ArviZ woul
 `rcParams` is given, so that a user's settings there cannot make a caption wrong.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -16,11 +14,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from .arviz_versions import BEFORE_1, rank_options
 from .figures import BAND, BLUE, GREEN, ORANGE, PURPLE, RED
 
 ENVELOPE = 0.99  # the chance that a right curve stays inside its band everywhere
-_SIMULATIONS = {"ecdf_pit": {"n_simulations": 300}}  # which fix a band's width to a few per cent
 _NO_LABELS = {"xlabel": False, "ylabel": False}
 _DENSITY_ALONE = dict.fromkeys(
     ["credible_interval", "point_estimate", "point_estimate_text", "title", "remove_axis"], False
@@ -75,7 +71,9 @@ def ranks(axes: Sequence[Axes], chains: Sequence[np.ndarray]) -> None:
         # gets the band of one, which is on the wide side for pooled ranks, and shares the risk.
         stats={"ecdf_pit": {"n_simulations": 1000, "n_chains": 1}},
         visuals={"title": False, "xlabel": False, "ecdf_lines": {"linewidth": 1}},
-        **rank_options(ENVELOPE ** (1 / len(chains[0]))),
+        method="envelope",
+        envelope_prob=ENVELOPE ** (1 / len(chains[0])),
+        thin=False,
     )
 
 
@@ -127,33 +125,22 @@ def replicates(ax: Axes, simulated: np.ndarray, observed: np.ndarray, edges: np.
         )
 
 
-def uniformity(ax: Axes, pit: np.ndarray) -> str:
-    """The distribution function of PIT values less the uniform one. Returns how it is judged.
-
-    ArviZ 0.8 draws a simultaneous band. 1.x deprecates that, and marks the points that fail a test.
-    """
-    visuals: dict[str, Any] = {"ecdf_lines": {"color": BLUE, "width": 1.2, "zorder": 3}}
-    options: dict[str, Any]
-    if BEFORE_1:
-        # It stretches the values until the largest is 1, which would hide predictions that are all
-        # too high. Moving the two outermost to the ends changes the curve by one step at most.
-        pit = np.concatenate([[0], np.sort(pit)[1:-1], [1]])
-        visuals["credible_interval"] = {"color": BAND, "alpha": 1}
-        options = {"ci_prob": ENVELOPE, "stats": _SIMULATIONS}
-        rule = f"{ENVELOPE:.0%} band for the line"
-    else:
-        visuals |= {"suspicious_points": {"color": RED, "zorder": 4}, "p_value_text": False}
-        options = {"envelope_prob": ENVELOPE, "method": "pot_c"}
-        rule = f"red fails a {1 - ENVELOPE:.0%} test"
+def uniformity(ax: Axes, pit: np.ndarray) -> None:
+    """The distribution function of PIT values less the uniform one, red where a test fails."""
+    visuals: dict[str, Any] = {
+        "ecdf_lines": {"color": BLUE, "width": 1.2, "zorder": 3},
+        "suspicious_points": {"color": RED, "zorder": 4},
+        "p_value_text": False,
+    }
     data = xr.Dataset({"x": ("draw", pit)})
     _arviz().plot_ecdf_pit(
         _tree(prior_sbc=data),
         plot_collection=_on([ax], data),
         sample_dims=["draw"],
         visuals=visuals | _NO_LABELS | {"title": False, "remove_axis": False},
-        **options,
+        envelope_prob=ENVELOPE,
+        method="pot_c",
     )
-    return rule
 
 
 def influence(ax: Axes, values: np.ndarray, limit: float, size: float) -> None:

@@ -1,16 +1,14 @@
 """Rank models that were fitted to the same observations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import copy
 
+import arviz_stats
 import numpy as np
 import pandas as pd
 
 from ..posteriors.fitted import Fitted
-from .arviz_versions import stacking_weights
-from .loo import plain_loo, standard_error
+from .loo import loo, standard_error
 from .priors import unnormalised_sites
 
 
@@ -28,7 +26,7 @@ def compare(posteriors: Mapping[str, Fitted]) -> pd.DataFrame:
         if not isinstance(post, Fitted):
             raise TypeError(f"{name!r} is a {type(post).__name__}; compare takes Posteriors")
     _require_same_data(posteriors)
-    results = {name: plain_loo(post, post.call) for name, post in posteriors.items()}
+    results = {name: loo(post, post.call) for name, post in posteriors.items()}
     if len({result.n_data_points for result in results.values()}) > 1:
         counts = {name: result.n_data_points for name, result in results.items()}
         raise ValueError(
@@ -58,7 +56,7 @@ def compare(posteriors: Mapping[str, Fitted]) -> pd.DataFrame:
         )
     table = pd.DataFrame(rows, index=list(results)).sort_values("elpd", ascending=False)
     table.insert(0, "rank", range(len(table)))
-    table.insert(6, "weight", stacking_weights(shifted).astype(float))
+    table.insert(6, "weight", arviz_stats.compare(shifted, round_to="none")["weight"].astype(float))
     table["log_bayes_factor"] = table["log_evidence"] - table["log_evidence"].max()
     return table
 

@@ -1,7 +1,5 @@
 """Two separate questions in plain words: was the computation right, and does the model fit?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

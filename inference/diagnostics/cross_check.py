@@ -1,7 +1,5 @@
 """Check a result against NUTS on the user's own model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any

@@ -3,8 +3,6 @@
 The tree is built with xarray directly: ArviZ's `from_dict` drops a site named like a dimension.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -19,7 +17,6 @@ from ..model.labels import axis_labels
 from ..posteriors.fitted import Fitted
 from ..samplers.nuts import require_run
 from . import priors
-from .arviz_versions import LEGACY
 from .summary import chosen_sites
 
 LARGE_GROUP = 25_000_000  # values, above which a group is made only on request: 200 MB
@@ -102,12 +99,7 @@ def to_arviz(
         groups["posterior"].attrs["log_evidence"] = float(solution.log_evidence)
     if solution.chains is not None and solution.chains.pareto_k is not None:
         groups["posterior"].attrs["pareto_k"] = float(solution.chains.pareto_k)
-    tree = xr.DataTree.from_dict(groups)
-    if not LEGACY:
-        return tree
-    from .arviz_legacy import InferenceTree
-
-    return InferenceTree(children=tree.children)
+    return xr.DataTree.from_dict(groups)
 
 
 def tree_name(name: str) -> str:

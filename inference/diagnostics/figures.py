@@ -1,21 +1,16 @@
 """The look that all plots share, and their way into a page."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from threading import RLock
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import matplotlib.style
 from matplotlib import figure, font_manager
 from matplotlib.axes import Axes
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 BLUE, ORANGE, GREY, BAND, RED = "#1f63b5", "#e0821f", "#66707c", "#dbe7f6", "#c2352b"
 GREEN, PURPLE = "#2d9566", "#9254b8"
@@ -57,7 +52,7 @@ def _style() -> Iterator[None]:
         yield
 
 
-def styled(draw: Callable[P, T]) -> Callable[P, T]:
+def styled[**P, T](draw: Callable[P, T]) -> Callable[P, T]:
     """Draw in the project's style, and put the user's own back."""
 
     @wraps(draw)

@@ -1,7 +1,5 @@
 """Plots of how a model fits its data. A docstring says how to read one."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special, stats
 
@@ -88,9 +86,10 @@ def calibration(result: Fitted | Check | Criticism) -> Figure:
     if not n:
         raise ValueError("calibration needs observations of single numbers; plot replicates")
     fig, (left, right) = canvas(columns=2)
-    rule = arviz_drawing.uniformity(left, special.ndtr(scores[_some(n, PIT_POINTS)]))
+    arviz_drawing.uniformity(left, special.ndtr(scores[_some(n, PIT_POINTS)]))
+    rule = f"red fails a {1 - arviz_drawing.ENVELOPE:.0%} test"
     left.set(xlabel="LOO-PIT", ylabel="share below, less a uniform share", title=rule)
-    left.set_ylim(1.08 * np.array(left.get_ylim()))  # ArviZ 1.x ends the axis at the curve
+    left.set_ylim(1.08 * np.array(left.get_ylim()))  # ArviZ ends the axis at the curve
 
     # Evenly spaced on the normal scale, which keeps every point of the tails.
     order = np.unique((special.ndtr(np.linspace(-6, 6, 600)) * n).astype(int).clip(0, n - 1))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from arviz_stats.utils import ELPDDataLOO
 from xarray import DataArray
 
 from ..model.call import Call
 from ..posteriors.sampled import loo_draws
 from ..samplers.psis import MAX_K
-from .arviz_versions import LEGACY, loo_record
 
 if TYPE_CHECKING:
     from ..posteriors.fitted import Fitted
@@ -18,16 +18,6 @@ if TYPE_CHECKING:
 
 def loo(post: Fitted, call: Call) -> Any:
     """ArviZ's `ELPDData`, with two more pointwise fields: `pit` and, if exact, `leverage`."""
-    record = plain_loo(post, call)
-    if not LEGACY:
-        return record
-    from .arviz_legacy import Loo
-
-    return Loo(**vars(record))
-
-
-def plain_loo(post: Fitted, call: Call) -> Any:
-    """The same for `arviz_stats` alone, which spares the import of `arviz`."""
     solution = post.solution
     values = solution.leave_one_out(call)
     coords = {"site": ("observation", values.site), "position": ("observation", values.position)}
@@ -40,7 +30,7 @@ def plain_loo(post: Fitted, call: Call) -> Any:
         chains, length = solution.draws()[solution.latent[0]].shape[:2]
         draws = len(loo_draws(chains * length, count))
     good_k = min(1 - 1 / np.log10(draws), MAX_K)
-    result = loo_record(
+    result = ELPDDataLOO(
         elpd=float(values.elpd.sum()),
         se=standard_error(values.elpd),
         p=float((values.lpd - values.elpd).sum()),

@@ -1,7 +1,5 @@
 """HTML from templates that escape every value: the report, and the cards that notebooks show."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Plots of a posterior, its cross-check and a comparison. A docstring says how to read one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 

@@ -1,7 +1,5 @@
 """A model's prior: its density at draws, and whether it is a probability distribution."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

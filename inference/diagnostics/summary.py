@@ -1,7 +1,5 @@
 """The summary table of a posterior, and its short forms for a terminal and a notebook."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -69,17 +67,13 @@ def diagnostics(x: np.ndarray) -> dict[str, np.ndarray]:
     # ArviZ gives no R-hat for one chain, so that chain's halves stand in for two.
     half = x.shape[2] // 2
     several = x if x.shape[1] > 1 else x[..., : 2 * half].reshape(len(x), 2, half)
-    # `mcse_sd` comes from the error of the variance, as in ArviZ 1.x. The formula of 0.8 takes the
-    # effective size of the mean, which is too high for the anticorrelated draws of NUTS.
-    squares = (x - x.mean((1, 2), keepdims=True)) ** 2
     with np.errstate(divide="ignore", invalid="ignore"):  # a constant has no R-hat
-        sd = x.std((1, 2), ddof=1)
         return {
             "ess_bulk": arviz.ess(x, method="bulk"),
             "ess_tail": arviz.ess(x, method="tail", prob=PROB),
             "r_hat": arviz.rhat(several),
             "mcse_mean": unit * arviz.mcse(x),
-            "mcse_sd": unit * arviz.mcse(squares) / (2 * sd),
+            "mcse_sd": unit * arviz.mcse(x, method="sd"),
         }
 
 

@@ -1,7 +1,5 @@
 """Tables of numbers as text, for a terminal, a notebook and the report."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

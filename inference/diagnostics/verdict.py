@@ -5,8 +5,6 @@ differences are t-tested in four families with Bonferroni's correction. Paramete
 blocks, so that time grows linearly with their number.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple

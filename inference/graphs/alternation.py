@@ -5,8 +5,6 @@ best signals for fixed weights. Here the signals are transposed into `points`, o
 (nodes, rows), so that the squared distance between two points is the cost of joining two nodes.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

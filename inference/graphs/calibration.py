@@ -1,7 +1,5 @@
 """Fit the variances of a Gaussian on a graph that was learned without any."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import optimize, sparse
 

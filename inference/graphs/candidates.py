@@ -1,7 +1,5 @@
 """The pairs on which a graph step is solved, and the scan that proves that no other is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

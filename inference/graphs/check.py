@@ -7,8 +7,6 @@ A mode is not a posterior mean, so the check has three parts:
 3. NUTS on the whole model closes in on the fit as it cools, and leads to no better mode.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

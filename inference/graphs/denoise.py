@@ -1,7 +1,5 @@
 """Take the noise out of new readings and fill their gaps, on a learned graph."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

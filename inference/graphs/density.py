@@ -1,7 +1,5 @@
 """The NumPyro model's own density around a learned graph: its gradient, its draws and its modes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any

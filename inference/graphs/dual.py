@@ -4,8 +4,6 @@ The weights are max(0, v_i + v_j − cost_ij), where v minimises ½ Σ w² + h(v
 constraint h = ‖v − mean(v)‖² − Σ v, and under the log barrier h = −Σ log v.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -5,8 +5,6 @@ z ~ N(0, L† + noise (I − P) + common P). Given the expected cross-products o
 the loadings and `common` have closed forms, and the weights and `noise` take a Newton step.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

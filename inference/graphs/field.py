@@ -1,7 +1,5 @@
 """A Gaussian over the nodes: fill the gaps in its rows, and take the noise out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

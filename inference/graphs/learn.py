@@ -1,7 +1,5 @@
 """Read a call of a graph model, screen its signals, and hand them to the model's learner."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

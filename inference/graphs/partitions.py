@@ -1,7 +1,5 @@
 """Signals in Dask arrays and DataFrames, which never exist whole."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

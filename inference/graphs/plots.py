@@ -1,7 +1,5 @@
 """Plots of a learned graph. Each plot's docstring is its caption in the report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A learned graph in the report, and as a card in a notebook."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

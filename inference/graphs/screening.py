@@ -1,7 +1,5 @@
 """Notice signals that give a misleading graph."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ppl_models.signals import Nodes, listed

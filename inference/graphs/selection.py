@@ -1,7 +1,5 @@
 """Choose the edges of `graph_factor_analysis`, and fit its mode on them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ The search is over one number, the `slope` of a `Penalty`: the cost of an edge f
 squared distance. A steeper slope gives fewer edges.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How often each edge of a learned graph is found again in half of the rows."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 

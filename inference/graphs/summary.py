@@ -1,7 +1,5 @@
 """Reduce rows of signals to what the learners need, one partition at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Products with seven more digits than float64 keeps, for residuals whose terms nearly cancel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

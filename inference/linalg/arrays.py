@@ -3,8 +3,6 @@
 NumPy evaluates many points at once with nothing to compile. JAX gives gradients.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The one interface to factorisations: a `Plan` for a system, and its `Factor` at one φ."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any
 

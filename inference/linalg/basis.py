@@ -1,7 +1,5 @@
 """A sparse orthonormal basis of the vectors that sum to zero within groups."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 

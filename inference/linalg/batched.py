@@ -1,7 +1,5 @@
 """Triangular algebra on stacks of matrices: LAPACK on each large one, NumPy across small ones."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import blas, lapack
 

@@ -1,7 +1,5 @@
 """The plan for sparse rows that are integrated at many φ, as in a multilevel model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

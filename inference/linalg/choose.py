@@ -4,8 +4,6 @@ A constant system is factored once, so it can afford QR at a size where a sample
 at thousands of φ, cannot. That is the only reason for the pairs of thresholds here.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from .base import Plan

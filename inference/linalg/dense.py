@@ -1,7 +1,5 @@
 """The square-root form: whitened rows are compressed to the triangular factor of their stack."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -6,8 +6,6 @@ what remains is dense. Entries that are multiples of each other share their prod
 costs little more than its number of distinct group sizes.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

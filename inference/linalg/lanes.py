@@ -1,7 +1,5 @@
 """Outputs or signals that share one design, and so one factorisation. Each is a lane."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any

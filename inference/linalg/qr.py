@@ -1,7 +1,5 @@
 """The plan for few coordinates, dense rows or ill-conditioned ones. It keeps the most digits."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

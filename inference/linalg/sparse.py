@@ -1,7 +1,5 @@
 """Many coordinates and sparse rows: a sparse factorisation of the precision."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

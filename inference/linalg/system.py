@@ -1,7 +1,5 @@
 """The rows of a Gaussian density, which may depend on a vector of coefficients φ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

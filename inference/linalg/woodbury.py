@@ -4,8 +4,6 @@ The prior is z = m + F t with t ~ N(0, I). The data see t only through the span 
 so a small problem is solved there, and t keeps its prior everywhere else.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, NamedTuple
 

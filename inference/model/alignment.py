@@ -3,8 +3,6 @@
 Rows always pair up by position. Labels serve only to notice that this cannot be what was meant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations

@@ -1,9 +1,8 @@
 """Name a model's arguments, and turn the data among them into clean arrays."""
 
-from __future__ import annotations
-
 import inspect
 import zlib
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Number
@@ -83,7 +82,8 @@ def positional_names(model: Callable[..., Any]) -> tuple[str, ...]:
             f"the first argument must be the model function, not {type(model).__name__}: "
             "call backend(model, *data)"
         )
-    parameters = inspect.signature(model).parameters
+    # An annotation may name a type that is imported only for a type checker.
+    parameters = inspect.signature(model, annotation_format=Format.FORWARDREF).parameters
     bound = getattr(model, "keywords", {})
     for name in RESERVED:
         if name in parameters and name not in bound:

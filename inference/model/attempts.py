@@ -1,17 +1,12 @@
 """Try a model on made-up data, which it is free to refuse."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
 from ..errors import ModelChangedError
 from ..tracing.program import user_line
-
-T = TypeVar("T")
 
 # How a model, NumPy, JAX or a frame library complains of data that do not suit it.
 MODEL_ERRORS = (
@@ -25,7 +20,7 @@ MODEL_ERRORS = (
 )
 
 
-def attempt(probe: Callable[[], T]) -> T | None:
+def attempt[T](probe: Callable[[], T]) -> T | None:
     """The result of a run on made-up data, or None if the model does not take such data."""
     try:
         with np.errstate(all="ignore"):

@@ -1,7 +1,5 @@
 """Complete the arguments of a new batch from those of the fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

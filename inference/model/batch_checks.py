@@ -1,7 +1,5 @@
 """Check that a new batch means for the latent sites what the rows of the fit did."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Give a fitted model new rows: match them to the first call, and check that they fit it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any

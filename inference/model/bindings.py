@@ -1,7 +1,5 @@
 """Remember what a model's global and enclosing names stood for when it was fitted."""
 
-from __future__ import annotations
-
 import dis
 import sys
 import sysconfig
@@ -117,7 +115,7 @@ def vocabulary(code: CodeType) -> Vocabulary:
     names, words, numbers, pending = [], set[str](), set(), list[Any]([code])
     while pending:
         item = pending.pop()
-        if isinstance(item, CodeType):
+        if isinstance(item, CodeType) and item.co_name != "__annotate__":
             steps = list(dis.get_instructions(item))
             names += [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
             words.update(item.co_names)
@@ -127,7 +125,7 @@ def vocabulary(code: CodeType) -> Vocabulary:
                 step.argval
                 for step, following in pairwise([*steps, steps[0]])
                 if (step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT")
-                and following.argval != "__firstlineno__"  # which Python 3.13 gives each class
+                and following.argval != "__firstlineno__"  # which Python gives each class
             ]
         elif isinstance(item, tuple | frozenset):
             pending += item

@@ -1,7 +1,5 @@
 """Choose the block: the latent sites that are jointly Gaussian given all the others."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from math import prod
 

@@ -1,7 +1,5 @@
 """A model together with its data, and the sites that they make."""
 
-from __future__ import annotations
-
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping

@@ -3,8 +3,6 @@
 Each entry gets a key: the parameter's name, and then one step for each container on the way to it.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """NumPyro's own log density of the untouched model, against which all else is checked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Name the axes of sites after plates and after the columns and index of DataFrames."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Protocol, Self
 

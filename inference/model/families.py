@@ -7,8 +7,6 @@ itself: see `DeclaredGaussian`.
 These functions run under a JAX trace. A `site` is NumPyro's message for a sample site.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """What a model computed at one point when it was fitted, by which a change in it is seen."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any

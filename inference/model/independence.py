@@ -6,8 +6,6 @@ that it had. Two made-up rows, one above and one below all the others, join the 
 the outcome does not hang on which rows happen to be the largest.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial

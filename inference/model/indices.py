@@ -6,8 +6,6 @@ code −1 does, or `g - 1` where `g` holds a 0. The model's own `z[-1]` or `z[ar
 as written. To tell the two apart, the model is run again on other data.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -259,7 +257,7 @@ def _require_no_numpy_wrap(call: Call, key: Key, predicting: bool) -> None:
     given = Results(call, predicting).densities()
 
     def agrees(code: int) -> bool:
-        return bool(attempt(lambda: all(map(same, given, results(code)))))
+        return bool(attempt(lambda: all(map(same, given, results(code), strict=True))))
 
     others = np.unique(np.linspace(0, max(size - 2, 0), _OTHER_CODES).astype(int))
     if agrees(size - 1) and not all(agrees(int(code)) for code in others):

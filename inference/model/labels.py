@@ -1,7 +1,5 @@
 """Names for the entries of sites, such as `w[age]`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import product
 

@@ -1,7 +1,5 @@
 """Find the lookups of a model whose faulty indices bear on its results."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -53,7 +51,7 @@ class Results:
             for fault in plain.faults.values():
                 if id(fault.op) not in judged:
                     altered = Run(plain.program, fault)()
-                    if not all(map(same, plain.outputs, altered.outputs)):
+                    if not all(map(same, plain.outputs, altered.outputs, strict=True)):
                         yield names[id(fault.op)], fault
             if not self.predicting:
                 judged.update(names)

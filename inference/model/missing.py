@@ -1,7 +1,5 @@
 """Missing observations: NaN values, and the sites that `obs_mask` makes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any

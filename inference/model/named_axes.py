@@ -1,7 +1,5 @@
 """xarray objects as plain arrays with the names and labels of their axes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 A change in one of them may show only on new rows, where the fitted rows' density would not see it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice

@@ -1,7 +1,5 @@
 """Recognise the normal-inverse-gamma pattern: one conjugate site scales every Gaussian site."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What a first run of a model shows: its sites, without their values."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

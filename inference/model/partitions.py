@@ -1,7 +1,5 @@
 """Dask arrays and DataFrames among a model's arguments, as aligned batches of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Bind a model to its data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Run a model on other data than it was given, to see what it says of each row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

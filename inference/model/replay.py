@@ -1,7 +1,5 @@
 """Run a model again at given draws of its latent sites, a bounded number of draws at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from math import prod

@@ -1,7 +1,5 @@
 """What the first call of a model shows about its rows: which arguments and sites follow them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Test what was read from a model against NumPyro's own log density of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Which latent sites can be solved exactly, and why the others cannot."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod

@@ -4,8 +4,6 @@ The arrays in a record are JAX's while the model runs. Afterwards they are the n
 program's variables, whose inputs are the coordinates of the latent sites.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial

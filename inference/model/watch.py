@@ -1,7 +1,5 @@
 """Keep a result tied to the model as it was when it was fitted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Protocol
 

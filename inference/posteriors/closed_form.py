@@ -1,7 +1,5 @@
 """The `Solution` that `exact` returns."""
 
-from __future__ import annotations
-
 from ..model.batches import Batches
 from ..model.call import Call
 from .conjugate import Conjugate

@@ -1,7 +1,5 @@
 """A posterior in closed form: Gaussian, or normal-inverse-gamma where the noise is unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property

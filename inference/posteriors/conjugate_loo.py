@@ -1,7 +1,5 @@
 """Exact leave-one-out from one fit. Rows on which the formula would cancel are fitted again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Predictions from a closed form: Normal or Student-t wherever the model is linear."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple

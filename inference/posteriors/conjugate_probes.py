@@ -1,7 +1,5 @@
 """The points at which a closed form is checked, with the log density that was read at each."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..errors import ImproperPosteriorError

@@ -1,7 +1,5 @@
 """The prior of a closed form whose model takes it from all the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -65,7 +63,7 @@ class EmpiricalPrior:
 
     def priors(self, call: Call, parameters: dict[str, Any]) -> tuple[Rows, NoisePrior | None]:
         leaves, last = jax.tree.leaves(parameters), self._last
-        if last is None or not all(map(np.array_equal, leaves, last[0])):
+        if last is None or not all(map(np.array_equal, leaves, last[0], strict=True)):
             analysis = self._read(call)
             ((_, rule),) = analysis.empirical.values()
             last = leaves, read_priors(analysis.with_priors(parameters), self.sites, rule.outputs)

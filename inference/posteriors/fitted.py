@@ -1,7 +1,5 @@
 """A solution tied to the model and the rows that it was fitted to."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

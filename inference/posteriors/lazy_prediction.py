@@ -1,7 +1,5 @@
 """Predictions for Dask data, as Dask arrays that are computed a partition at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Fit on Dask data: each partition is reduced like a batch of `update`, and the results merge."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any

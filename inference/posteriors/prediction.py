@@ -1,7 +1,5 @@
 """The result of `Posterior.predict`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 

@@ -1,9 +1,7 @@
 """A kind of batch that recurs is traced once with its data as inputs, and then only evaluated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from ..model.containers import Key
 from ..model.indices import index_test
 from ..model.named_values import quick_look
 
-T = TypeVar("T")
 _KINDS_KEPT = 16  # a stream of ever new shapes gains nothing from plans, and must not hoard them
 _SAME = 1e-11  # relative: two orders of the same arithmetic differ by less
 
@@ -26,7 +23,7 @@ class _Plan(NamedTuple):
     traced_in: list[Any]
 
 
-def recurring(
+def recurring[T](
     batches: Batches,
     call: Call,
     afresh: Callable[[], T],

@@ -1,7 +1,5 @@
 """A posterior made of draws. All that needs the model is computed on use, in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial

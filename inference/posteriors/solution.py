@@ -1,7 +1,5 @@
 """What a backend hands to `Posterior`, and what the diagnostics read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Read the rows of a model's prior and data, which are all that its closed form holds."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

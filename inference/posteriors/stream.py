@@ -1,7 +1,5 @@
 """The rows that a later batch adds to a closed form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

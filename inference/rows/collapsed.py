@@ -1,7 +1,5 @@
 """A model with its Gaussian block integrated out, as a function of the remaining sites."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

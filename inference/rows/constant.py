@@ -1,7 +1,5 @@
 """Read the rows of a model that has a closed form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any

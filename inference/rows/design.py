@@ -1,7 +1,5 @@
 """A linear form as a design matrix, which is made only a few rows at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ A factorisation rounds each column in its sixteenth digit. If y is a time stamp 
 noise, that is as large as the noise. Counted from a point near the answer, all the terms are small.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

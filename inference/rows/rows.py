@@ -1,7 +1,5 @@
 """The one type for rows: a Gaussian log density that merges, discounts and compresses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import isfinite, prod

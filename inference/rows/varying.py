@@ -1,7 +1,5 @@
 """Read the rows of a model whose sampled sites set their scales and other coefficients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """From the residuals and scales of sites, as forms, to whitened rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 from math import log, pi

@@ -6,8 +6,6 @@ would slow a first small `nuts` or `cross_check`, and its `ess` and `rhat` take 
 long. The figures are in `docs/benchmarks.md`.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import fft
 

@@ -3,8 +3,6 @@
 Chains are unconstrained points of shape (chain, draw, k).
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ The proposals go through an independence Metropolis step, so the result is a set
 chains, whose ESS and MCSE need no correction. Their importance ratios give the evidence.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

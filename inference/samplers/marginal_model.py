@@ -1,7 +1,5 @@
 """A NumPyro model of the sampled sites alone, for gradient-based methods."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

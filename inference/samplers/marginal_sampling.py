@@ -1,7 +1,5 @@
 """Sample the sites outside the Gaussian block, with the block integrated out."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Climb to the modes of a density that is cheap to evaluate at many points at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """NumPyro's NUTS kernel, compiled once and run on a thread for each core."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """A point is the values of some sites, flattened and joined in the order of their shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any

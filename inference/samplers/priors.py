@@ -5,8 +5,6 @@ is replaced by one of the same mean and spread. The noise comes from NumPy, beca
 would have to be compiled.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from math import prod

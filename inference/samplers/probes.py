@@ -1,7 +1,5 @@
 """The points at which a sampled fit is checked, with the log density that was read at each."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

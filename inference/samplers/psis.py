@@ -6,8 +6,6 @@ loops over observations in Python, and on the same arrays it takes several times
 without computing a PIT. The figures are in `docs/benchmarks.md`.
 """
 
-from __future__ import annotations
-
 import os
 from concurrent.futures import ThreadPoolExecutor
 

@@ -5,8 +5,6 @@ as it arrives among the result's draws. One that settles elsewhere counts only i
 estimated from its log densities and its spread, is real.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple

@@ -5,8 +5,6 @@ shows one smooth hill, that is all. Otherwise rounds follow, of finer sweeps, mi
 fresh starts. Work is counted in evaluations and never timed, so a seed gives one result.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ A narrow mode, such as a period's, fills too little of the prior for scattered p
 a line its neighbours are ripples, whose spacing shows how fine a grid has to be.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

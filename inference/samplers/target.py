@@ -1,7 +1,5 @@
 """The marginal density of the sampled sites on an unconstrained space, for many points at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """`fit` where nothing is integrated out: NUTS on the whole model, and a look for missed modes."""
 
-from __future__ import annotations
-
 from copy import copy
 
 import numpy as np

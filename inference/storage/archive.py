@@ -1,7 +1,5 @@
 """The file: a zip archive of `metadata.json` and one `.npy` member an array, as NumPy's `.npz`."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """A model's arguments, as one entry for each array or setting among them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

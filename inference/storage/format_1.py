@@ -5,8 +5,6 @@ holders, so nothing else in the package has to keep a name or a field for their 
 imports this file at once, and so it imports the rest only when an old pickle is opened.
 """
 
-from __future__ import annotations
-
 import pkgutil
 from collections import namedtuple
 from collections.abc import Sequence

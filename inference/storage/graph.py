@@ -1,7 +1,5 @@
 """A learned graph as plain content."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NoReturn
 

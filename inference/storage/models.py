@@ -1,7 +1,5 @@
 """How a result names its model, and whether a model given to `load` is that one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial

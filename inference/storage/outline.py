@@ -1,7 +1,5 @@
 """What a file records of a model's sites, so that a posterior can be read without the model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod

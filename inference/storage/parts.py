@@ -3,8 +3,6 @@
 A type is matched exactly, since a subclass may behave otherwise.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import sys
 from collections import OrderedDict

@@ -1,7 +1,5 @@
 """A posterior as plain content: its model, its arguments, and its rows or its draws."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from math import prod
 from typing import Any

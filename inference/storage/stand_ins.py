@@ -1,7 +1,5 @@
 """What takes the place of a user's own objects and classes, which a file cannot hold."""
 
-from __future__ import annotations
-
 from collections import namedtuple
 from dataclasses import dataclass, make_dataclass
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """What gives a result its `save` and its pickle."""
 
-from __future__ import annotations
-
 import pkgutil
 from abc import ABC, abstractmethod
 from dataclasses import replace

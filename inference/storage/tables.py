@@ -3,8 +3,6 @@
 Those of pandas become NumPy arrays. The other two are Arrow already, and keep its stream format.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import io
 import sys
@@ -31,8 +29,8 @@ def of_times(items: list[Any]) -> Parts | None:
     """Objects of one type as a column, if they are times that agree in their zone and unit."""
     pd, first = sys.modules.get("pandas"), items[0]
     if pd and type(first) is pd.Timestamp and is_known_zone(first.tz):
-        zone = _zone_for_pandas(first.tz)
-        if all(x.unit == first.unit and _zone_for_pandas(x.tz) == zone for x in items):
+        zone = first.tz
+        if all(x.unit == first.unit and x.tz == zone for x in items):
             return "time objects", {"column": pd.DatetimeIndex(items).as_unit(first.unit).array}
     elif pd and type(first) is pd.Period and all(x.freq == first.freq for x in items):
         return "time objects", {"column": pd.PeriodIndex(items).array}
@@ -46,11 +44,6 @@ def zone_name(zone: dt.tzinfo) -> str | None:
 
 def is_known_zone(zone: dt.tzinfo | None) -> bool:
     return zone is None or type(zone) is dt.timezone or zone_name(zone) is not None
-
-
-def _zone_for_pandas(zone: dt.tzinfo | None) -> dt.tzinfo | str | None:
-    """The zone's name if it has one, for which pandas 2 takes pytz and pandas 3 zoneinfo."""
-    return zone and (zone_name(zone) or zone)
 
 
 def _of_frame(value: Any, pd: Any) -> Parts | None:
@@ -184,11 +177,11 @@ def _text(items: list[str | None], nan: bool) -> Any:
 
 def _timestamp(utc: np.datetime64, zone: dt.tzinfo | None) -> Any:
     moment = _pandas().Timestamp(utc)
-    return moment if zone is None else moment.tz_localize("UTC").tz_convert(_zone_for_pandas(zone))
+    return moment if zone is None else moment.tz_localize("UTC").tz_convert(zone)
 
 
 def _times(utc: np.ndarray, zone: dt.tzinfo) -> Any:
-    return _pandas().DatetimeIndex(utc, tz="UTC").tz_convert(_zone_for_pandas(zone)).array
+    return _pandas().DatetimeIndex(utc, tz="UTC").tz_convert(zone).array
 
 
 def _polars(stream: np.ndarray, series: bool) -> Any:

@@ -4,8 +4,6 @@ What JSON lacks becomes an object with a tag under "$". A tag selects a function
 table, so nothing that a file names is ever imported or called.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from math import isfinite

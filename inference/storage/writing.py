@@ -1,7 +1,5 @@
 """Turn a result into the content of a file or of a pickle."""
 
-from __future__ import annotations
-
 from ..errors import warn
 from ..graphs.fit import LearnedGraph
 from ..posteriors.fitted import Fitted

@@ -4,8 +4,6 @@ The first finds the latent sites in which each output is affine. The second find
 one site that each output is proportional to.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

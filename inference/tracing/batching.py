@@ -1,7 +1,5 @@
 """Run a JAX function of one point in NumPy over many points, without compiling it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any

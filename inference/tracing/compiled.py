@@ -1,7 +1,5 @@
 """Compile a function once for each program, whatever data it closes over."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -14,11 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from .overwrites import overwrites_its_input
-
 # XLA's batched LAPACK calls wait for its thread pool, and deadlock if other programs fill it.
 _BATCHED_LAPACK = Lock()
-_KNOWN_SAFE = (0, 12, 2)  # the oldest JAX seen to be free of the fault in `overwrites.py`
 
 
 @dataclass(unsafe_hash=True)
@@ -29,11 +24,7 @@ class _Program:
 
 def _compile(program: _Program, effort: int) -> Any:
     lowered, program.lowered = program.lowered, None  # the cache must not keep the user's data
-    options = {"xla_backend_optimization_level": effort}
-    executable = lowered.compile(options)
-    if jax.__version_info__ < _KNOWN_SAFE and overwrites_its_input(executable.as_text()):
-        return lowered.compile(options | {"xla_disable_hlo_passes": "fusion"})
-    return executable
+    return lowered.compile({"xla_backend_optimization_level": effort})
 
 
 _PROGRAMS_KEPT = 32  # enough for the fits and reports of a few models, and their memory is bounded

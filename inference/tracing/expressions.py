@@ -5,8 +5,6 @@ are the same function of the inputs, which equal values at some point would not 
 `t > change` is alike where `change` lies below all the times.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from math import prod

@@ -4,8 +4,6 @@ A monomial is one Gaussian coordinate (or none) times one coefficient (or none),
 coefficient is a function of the sampled sites. Each has an integer key; see `Monomials`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple

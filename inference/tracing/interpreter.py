@@ -4,8 +4,6 @@ No derivative is taken and no probe is made: each linear operation is applied to
 themselves, so `X @ w` gives `X`, and `u[group]` stays sparse.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -111,8 +109,8 @@ class Interpreter:
         real = op.eqn.outvars[0].aval.dtype in (np.float32, np.float64)
         found = self._linear(op, operands, Taped) if real and op.role is not Role.LINEAR else None
         shapes = [v.aval.shape for v in op.eqn.outvars]
-        found = found or list(map(self.monomials.entries, outputs, shapes))
-        results = list(map(Taped, outputs, found))
+        found = found or list(map(self.monomials.entries, outputs, shapes, strict=True))
+        results = list(map(Taped, outputs, found, strict=True))
         if op.role in (Role.SCAN, Role.CUSTOM) and _has_constant_output(op, operands):
             # Such as a mask that a scan stacks: the proof took it for data, so it must be data.
             known = self._apply(op, [None if type(x) is Taped else x for x in operands])

@@ -1,7 +1,5 @@
 """Find where a program looks up entries by index, and which of its indices are amiss."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -173,7 +171,7 @@ class Run:
         sizes = [table.shape[axis] for axis in axes]
         positions = [MARK - start.astype(np.int64) for start in starts]
         marks = [(p >= 0) & (p < n) for p, n in zip(positions, sizes, strict=True)]
-        starts = list(map(np.where, marks, positions, starts))
+        starts = list(map(np.where, marks, positions, starts, strict=True))
         negatives = [np.where(m, p - n, 0) for m, p, n in zip(marks, positions, sizes, strict=True)]
         self.negatives.setdefault(id(op), []).append(np.min(negatives, 0))
 

@@ -1,7 +1,5 @@
 """The keys of monomials, and the coefficients that they hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple

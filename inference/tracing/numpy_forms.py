@@ -4,8 +4,6 @@ Each form gives the values, shape and type that JAX gives on a CPU, except that 
 float64. A primitive without a form is run by JAX.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
@@ -268,7 +266,15 @@ _SHAPED: dict[str, Callable[..., Any]] = {
     "transpose": lambda p, x: x.transpose(p["permutation"]),
     "rev": lambda p, x: np.flip(x, p["dimensions"]),
     "slice": lambda p, x: x[
-        tuple(map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim))
+        tuple(
+            map(
+                slice,
+                p["start_indices"],
+                p["limit_indices"],
+                p["strides"] or [1] * x.ndim,
+                strict=True,
+            )
+        )
     ],
     "tile": lambda p, x: np.tile(x, p["reps"]),
     "split": lambda p, x: np.split(x, np.cumsum(p["sizes"])[:-1], p["axis"]),

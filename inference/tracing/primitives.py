@@ -3,8 +3,6 @@
 Each primitive has a role in the affinity proof; one without a role is nonlinear.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any
@@ -120,7 +118,7 @@ def callee(eqn: Any) -> Any | None:
     name = eqn.primitive.name
     if name == "custom_linear_solve":
         return eqn.params["jaxprs"].solve
-    if name == "polynomial":  # JAX 0.12; written out, it is seen to be linear in its coefficients
+    if name == "polynomial":  # written out, it is seen to be linear in its coefficients
         operands = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars)
         with jax.enable_x64(True):
             return jax.make_jaxpr(_polynomial)(*operands)
@@ -186,8 +184,6 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 
 def scan_layout(eqn: Any) -> tuple[int, int]:
     """How many operands of a scan are fixed, and how many are carried."""
-    if "num_consts" in eqn.params:  # JAX 0.10
-        return eqn.params["num_consts"], eqn.params["num_carry"]
     fixed, carried, _ = eqn.params["ft_in"].update(range(len(eqn.invars))).unpack()
     return len(list(fixed)), len(list(carried))
 

@@ -1,7 +1,5 @@
 """A traced function as a flat list of operations, which runs in NumPy or on any other values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count

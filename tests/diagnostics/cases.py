@@ -1,7 +1,5 @@
 """Models, data and chains with known answers, shared by the diagnostics' tests."""
 
-from importlib.metadata import version
-
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -14,8 +12,6 @@ from ppl_inference.posteriors.sampled import Sampled
 from ppl_inference.samplers.chains import Chains
 
 NOISE, PRIOR = 0.5, 2.0
-# ArviZ 0.8 computes these by older formulas than 1.x, which the summary follows.
-OTHER_FORMULA = ["sd", "mcse_sd"] if version("arviz-stats").startswith("0.") else []
 
 
 def line(X, y=None):

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from diagnostics.cases import (
-    OTHER_FORMULA,
     PRIOR,
     from_draws,
     line,
@@ -25,7 +24,6 @@ from ppl_inference import compare, exact
 from ppl_inference.diagnostics import datatree
 from ppl_models import linear_regression
 
-UNROUNDED = {} if az.__version__.startswith("0.") else {"round_to": "none"}
 X, Y = line_data()
 FRAME = pd.DataFrame(X, columns=["a/b", "気温", "c"], index=[f"r{i}" for i in range(60)])
 
@@ -55,7 +53,6 @@ def test_the_summary_of_draws_is_that_of_arviz():
     ours, theirs = post.summary(), arviz_stats.summary(tree, round_to="none")
     assert list(ours.columns) == list(theirs.columns)
     np.testing.assert_allclose(ours["sd"][:3], tree.posterior["w"].std(["chain", "draw"], ddof=1))
-    ours = ours.drop(columns=OTHER_FORMULA)
     np.testing.assert_allclose(ours, theirs.loc[ours.index, ours.columns].astype(float), rtol=1e-8)
     with pytest.raises(ValueError, match="choose one or more of"):
         post.summary(sites="v")
@@ -74,7 +71,7 @@ def test_the_tree_is_complete_and_labelled(tree):
 def test_the_tree_survives_netcdf(tree, tmp_path):
     tree.to_netcdf(tmp_path / "tree.nc", engine="h5netcdf")
     with xr.open_datatree(tmp_path / "tree.nc", engine="h5netcdf") as back:
-        xr.testing.assert_identical(back.load(), xr.DataTree(children=tree.children))
+        xr.testing.assert_identical(back.load(), tree)
 
 
 def test_arviz_takes_the_tree_and_the_closed_form_loo(post, tree):
@@ -90,7 +87,7 @@ def test_arviz_takes_the_tree_and_the_closed_form_loo(post, tree):
     plt.close(figure)
 
 
-def test_whatever_import_arviz_gives_takes_the_tree(post, tree):
+def test_arviz_summarises_and_plots_the_tree(post, tree):
     table = az.summary(tree, var_names=["w"], round_to="none")
     assert list(table.index) == ["w[a/b]", "w[気温]", "w[c]"]
     np.testing.assert_allclose(table["mean"], post.mean["w"], atol=0.01)
@@ -103,28 +100,13 @@ def test_whatever_import_arviz_gives_takes_the_tree(post, tree):
         plt.close("all")
 
 
-@pytest.mark.parametrize("library", [az, arviz_stats], ids=["arviz", "arviz_stats"])
-def test_both_interfaces_compare_our_loo_with_their_own(post, tree, library):
+def test_arviz_compares_our_loo_with_its_own(post, tree):
     ours = pickle.loads(pickle.dumps(post.loo()))
-    theirs = library.loo(tree, pointwise=True)
+    theirs = az.loo(tree, pointwise=True)
     assert len(ours.pit) == len(ours["elpd_i"]) == 59
     for models in [{"a": ours, "b": theirs}, {"b": theirs, "a": ours}, {"a": ours, "b": ours}]:
-        elpd = library.compare(models, **UNROUNDED).filter(regex="^elpd(_loo)?$").iloc[:, 0]
+        elpd = az.compare(models, round_to="none")["elpd"]
         np.testing.assert_allclose(elpd, ours.elpd, atol=0.5)
-
-
-def test_the_tree_is_a_datatree_whose_groups_can_be_changed(tree):
-    tree = tree.copy()
-    assert isinstance(tree, xr.DataTree) and "prior" in tree and "/prior" in tree.groups
-    tree["posterior"]["twice"] = 2 * tree.posterior["total"]
-    tree.posterior.coords["X_column"] = ["p", "q", "r"]
-    tree.posterior.attrs["note"] = "kept"
-    del tree.posterior["total"]
-    node = tree.children["posterior"]
-    assert set(node.data_vars) == {"w", "twice"}
-    assert list(node["X_column"]) == ["p", "q", "r"] and node.attrs["note"] == "kept"
-    xr.testing.assert_identical(tree.posterior.to_dataset(), node.to_dataset())
-    assert tree.posterior.sel(chain=0).dataset["w"].shape == (1000, 3)
 
 
 def test_power_scaling_tells_a_tight_prior_from_a_vague_one(tree):
@@ -135,9 +117,8 @@ def test_power_scaling_tells_a_tight_prior_from_a_vague_one(tree):
         numpyro.sample("y", dist.Normal(numpyro.sample("total", dist.Normal(0, 0.1)), 1), obs=y)
 
     conflicted = exact(tight, np.full(20, 2.0)).to_arviz(prior=False, predictive=False)
-    for psense in (arviz_stats.psense, getattr(az, "psens", arviz_stats.psense)):
-        vague, tense = (float(xr.merge([psense(t)])["total"]) for t in (tree, conflicted))
-        assert vague < 0.05 < tense  # ArviZ's threshold
+    vague, tense = (float(xr.merge([az.psense(t)])["total"]) for t in (tree, conflicted))
+    assert vague < 0.05 < tense  # ArviZ's threshold
 
 
 def test_awkward_site_names_keep_their_values():

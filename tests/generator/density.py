@@ -21,7 +21,7 @@ QUICK_COMPILE = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 1,
-} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+}
 FAR = (3.0, 200.0)  # the spreads of the points that test a quadratic; one passes a clip at 50
 ROUNDING = 1e-8  # relative to the terms of a quadratic; its differences keep about 11 digits
 CONDITION_LIMIT = 1e-7  # of the Hessian, past which those digits no longer settle an answer
@@ -89,13 +89,6 @@ class Density:
         """The log density, and the values of the latent and deterministic sites."""
         log, values = self._compiled(point)
         return float(log), {name: np.asarray(value) for name, value in values.items()}
-
-    def is_miscompiled(self):
-        """Whether JAX's compiled values differ from its own uncompiled ones, as in JAX 0.10."""
-        point = jnp.asarray(np.random.default_rng(0).uniform(-1, 1, self.size))
-        compiled, plain = (jax.tree.leaves(f(point)) for f in (self._compiled, self._at))
-        pairs = zip(compiled, plain, strict=True)
-        return not all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
 
     def integral(self, block, point):
         """Over the sites of `block`, with the others held at `point`."""

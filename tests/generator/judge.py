@@ -75,9 +75,6 @@ def _verdict(seed, model, arguments, density):
     try:
         return "right", _compare(seed, model, arguments, density)
     except Mismatch as error:
-        with jax.enable_x64(True):
-            if density.is_miscompiled():
-                return "void", "JAX gives other values compiled than uncompiled"
         return "wrong", str(error)
     except NotQuadratic as error:
         return "wrong", f"the density is not Gaussian in {error}"

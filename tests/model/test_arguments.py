@@ -169,3 +169,10 @@ def test_a_recurring_batch_sees_the_static_part_of_a_pytree():
     for i in range(26, 30):
         post = post.update(Node(T[i], Y[i], float(factors[i])))
     assert post.mean["w"] == pytest.approx(slope(T * factors, Y), rel=1e-12)
+
+
+def test_a_model_may_be_annotated_with_a_type_that_is_not_imported():
+    def mean(y: OnlyForTheTypeChecker):  # noqa: F821
+        sample("y", dist.Normal(sample("mu", dist.Normal()), 1), obs=y)
+
+    assert exact(mean, np.array([3.0, 3.0])).mean["mu"] == pytest.approx(2.0)

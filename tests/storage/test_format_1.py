@@ -18,16 +18,9 @@ from . import cases
 
 FOLDER = Path(__file__).with_name("format_1")
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
-# These hold objects of pandas or Dask, which cannot read what a later release of theirs pickled.
-MADE_WITH = {
-    **dict.fromkeys(["table", "graph_posterior", "check", "graph_check"], ("pandas", "3")),
-    **dict.fromkeys(["dask_graph", "dask_factor"], ("dask", "2026")),
-}
 
 
 def fixture_file(name):
-    if name in MADE_WITH:
-        pytest.importorskip(*MADE_WITH[name])
     return FOLDER / f"{name}.pickle"
 
 

@@ -1,7 +1,5 @@
 """One learner for each graph model. This table is the only place that lists the models."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

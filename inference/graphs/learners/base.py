@@ -4,8 +4,6 @@ Every graph model is a NumPyro model whose first argument is `signals`, and whic
 `degree`, `allowed` and `forbidden`. If it can also be given a known graph, that is `laplacian`.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

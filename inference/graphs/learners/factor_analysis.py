@@ -1,7 +1,5 @@
 """The learner of `graph_factor_analysis`. Its mathematics is in selection.py and factor.py."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpyro.distributions import constraints
 

@@ -1,7 +1,5 @@
 """The learners of `smooth_signals` and `log_degree`, which share the solver in alternation.py."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""A lag written as an update in place, which XLA compiles wrongly in JAX 0.10."""
+"""A lag written as an update in place, which a compiler can turn into a loop that overwrites it."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from numpyro import deterministic, sample
 
 from ppl_inference import exact, nuts
 from ppl_inference.tracing.compiled import compile_with_data
-from ppl_inference.tracing.overwrites import overwrites_its_input
 
 LAGS = {
     "shift": lambda u: u.at[1:].set(u[:-1]),
@@ -28,23 +27,6 @@ def test_compiled_values_and_gradients_are_the_uncompiled_ones(lag):
     with jax.enable_x64(True):
         wanted = both(Y)
     np.testing.assert_allclose(compile_with_data(both, Y)(Y), wanted, rtol=1e-12)
-
-
-def test_an_ordinary_loop_keeps_its_fusion():
-    loop = jax.jit(lambda v: lax.scan(lambda total, x: (total + x, total), 0.0, v))
-    assert not overwrites_its_input(loop.lower(Y).compile().as_text())
-
-
-@pytest.mark.parametrize(("entries", "overwrites"), [("1,1", False), ("2,1", True), ("11", True)])
-def test_only_an_update_of_several_entries_can_overwrite_its_input(entries, overwrites):
-    loop = (
-        "%fused_computation (u: f64[12]) -> f64[12,1] {\n"
-        "  %u = f64[12]{0} parameter(0)\n"
-        "  %view = f64[12,1]{1,0} bitcast(%u)\n"
-        f"  %part = f64[{entries}] slice(%u)\n"
-        "  ROOT %new = f64[12,1]{1,0} dynamic-update-slice(%view, %part, %at)\n}"
-    )
-    assert overwrites_its_input(loop) == overwrites
 
 
 def lagged(y):
