@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 
 from .figures import BAND, BLUE, GREEN, ORANGE, PURPLE, RED
 
-ENVELOPE = 0.99  # the chance that a right curve stays inside its band everywhere
+ENVELOPE = 0.99  # the chance that a right curve passes its test everywhere
 _NO_LABELS = {"xlabel": False, "ylabel": False}
 _DENSITY_ALONE = dict.fromkeys(
     ["credible_interval", "point_estimate", "point_estimate_text", "title", "remove_axis"], False
@@ -62,19 +62,21 @@ def ranks(axes: Sequence[Axes], chains: Sequence[np.ndarray]) -> None:
     """The rank plot of one (chain, draw) array of independent draws in each panel."""
     data = xr.Dataset({f"x{i}": (["chain", "draw"], x) for i, x in enumerate(chains)})
     data = data.assign_coords({dim: range(size) for dim, size in data.sizes.items()})
-    colours = [BLUE, ORANGE, GREEN, PURPLE]
-    _arviz().plot_rank(
-        _tree(posterior=data),
-        plot_collection=_on(axes, data, aes={"color": ["chain"]}, color=colours),
-        sample_dims=["chain", "draw"],
-        # ArviZ's band for several chains fills the whole plot if they are two or three. So each
-        # gets the band of one, which is on the wide side for pooled ranks, and shares the risk.
-        stats={"ecdf_pit": {"n_simulations": 1000, "n_chains": 1}},
-        visuals={"title": False, "xlabel": False, "ecdf_lines": {"linewidth": 1}},
-        method="envelope",
-        envelope_prob=ENVELOPE ** (1 / len(chains[0])),
-        thin=False,
-    )
+    colours, lines = [BLUE, ORANGE, GREEN, PURPLE], {"linewidth": 1}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*ESS below")  # of the thinned draws, which are few
+        _arviz().plot_rank(
+            _tree(posterior=data),
+            plot_collection=_on(axes, data, aes={"color": ["chain"]}, color=colours),
+            sample_dims=["chain", "draw"],
+            envelope_prob=ENVELOPE,
+            visuals={"title": False, "xlabel": False, "ref_line": False, "ecdf_lines": lines},
+        )
+    for ax in axes:  # ArviZ takes no settings for the points that fail, or for its p-value
+        for points in ax.collections:
+            points.set(color=RED, sizes=[6], zorder=4)
+        for text in list(ax.texts):
+            text.remove()
 
 
 def band(

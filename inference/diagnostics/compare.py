@@ -41,7 +41,7 @@ def compare(posteriors: Mapping[str, Fitted]) -> pd.DataFrame:
         gaps, post = result.elpd_i.values - best.elpd_i.values, posteriors[name]
         known = post.log_evidence is not None and not unnormalised_sites(post)
         shifted[name] = copy(result)
-        shifted[name].elpd_i = result.elpd_i - top
+        shifted[name].elpd_i, shifted[name].observed = result.elpd_i - top, None  # checked above
         rows.append(
             {
                 "elpd": result.elpd,

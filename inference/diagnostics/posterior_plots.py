@@ -36,7 +36,7 @@ ROWS = 16  # named rows in a plot
 PANELS = 4  # parameters that get a panel each
 BINS = 36  # about a hundred draws to a bin
 ALIKE = 4  # the largest ratio of sds at which the narrowest interval shows on a shared scale
-RANKED_DRAWS = (50, 250)  # of a chain: fewer show nothing, and more make the band slow to compute
+RANKED_DRAWS = (50, 250)  # of a chain: fewer show nothing, and more make the test slow to compute
 LARGEST_GAP = 1e6  # stands for an infinite discrepancy, which an axis cannot show
 
 
@@ -155,7 +155,7 @@ def discrepancies(check: Check) -> Figure:
 @styled
 def ranks(result: Fitted | Check) -> Figure:
     """Each line is one chain's share of the pooled ranks, less an even share. Chains that mix
-    stay in the band. The parameters with the fewest effective draws are shown."""
+    have no red points. The parameters with the fewest effective draws are shown."""
     post = result.result if isinstance(result, Check) else result
     chains = _chains_of(result) if isinstance(result, Check) else post.solution.chains
     if chains is None:
@@ -171,7 +171,7 @@ def ranks(result: Fitted | Check) -> Figure:
     order = np.argsort(np.nan_to_num(sizes))[:shown]
     entries = [_entry(chains, sites, at) for at in order]
     fig, axes = panels([entry_label(post.layout, site, at) for site, at, _ in entries])
-    # The band holds for independent draws, so the chains are thinned.
+    # The test holds for independent draws, so the chains are thinned.
     values, single = [draws for *_, draws in entries], len(entries[0][2]) == 1
     if single:  # alone, a chain's ranks are even whatever it does
         values = [x[:, : x.shape[1] // 2 * 2].reshape(2, -1) for x in values]
@@ -181,8 +181,8 @@ def ranks(result: Fitted | Check) -> Figure:
     fig.supxlabel("fractional rank", size=9)
     for chain, line in enumerate(axes[0].lines[:4]):
         line.set_label(f"half {chain + 1}" if single else f"chain {chain}")
-    axes[0].collections[0].set_label(f"{arviz_drawing.ENVELOPE:.0%} band")
-    return finish(fig, axes[0], 5)
+    axes[0].collections[0].set_label(f"fails a {1 - arviz_drawing.ENVELOPE:.0%} test")
+    return finish(fig, axes[0], 3)
 
 
 @styled

@@ -57,7 +57,7 @@ def site_chains(solution: Solution, call: Call, site: str) -> np.ndarray:
     return values.reshape(*draws[solution.latent[0]].shape[:2], *values.shape[1:])
 
 
-def diagnostics(x: np.ndarray) -> dict[str, np.ndarray]:
+def diagnostics(x: np.ndarray, prob: float = PROB) -> dict[str, np.ndarray]:
     """The diagnostic columns of ArviZ's summary, for an array of (parameter, chain, draw)."""
     from arviz_stats.base import array_stats as arviz
 
@@ -70,7 +70,7 @@ def diagnostics(x: np.ndarray) -> dict[str, np.ndarray]:
     with np.errstate(divide="ignore", invalid="ignore"):  # a constant has no R-hat
         return {
             "ess_bulk": arviz.ess(x, method="bulk"),
-            "ess_tail": arviz.ess(x, method="tail", prob=PROB),
+            "ess_tail": arviz.ess(x, method="tail", prob=(1 - prob) / 2),
             "r_hat": arviz.rhat(several),
             "mcse_mean": unit * arviz.mcse(x),
             "mcse_sd": unit * arviz.mcse(x, method="sd"),
@@ -97,7 +97,7 @@ def _rows(post: Fitted, site: str, prob: float, first: int | None = None) -> pd.
         x = by_parameter(values[..., start : start + BLOCK])
         flat = x.reshape(len(x), -1)
         columns = [flat.mean(1), flat.std(1, ddof=1), *array_stats.eti(flat, prob).T]
-        mixing = {} if solution.chains is None else diagnostics(x)
+        mixing = {} if solution.chains is None else diagnostics(x, prob)
         return pd.DataFrame(dict(zip(names, columns, strict=True)) | mixing)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

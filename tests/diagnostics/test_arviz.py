@@ -54,6 +54,8 @@ def test_the_summary_of_draws_is_that_of_arviz():
     assert list(ours.columns) == list(theirs.columns)
     np.testing.assert_allclose(ours["sd"][:3], tree.posterior["w"].std(["chain", "draw"], ddof=1))
     np.testing.assert_allclose(ours, theirs.loc[ours.index, ours.columns].astype(float), rtol=1e-8)
+    halves = post.summary(prob=0.5), arviz_stats.summary(tree, round_to="none", ci_prob=0.5)
+    assert halves[0].loc["total", "ess_tail"] == pytest.approx(halves[1].loc["total", "ess_tail"])
     with pytest.raises(ValueError, match="choose one or more of"):
         post.summary(sites="v")
 
@@ -100,6 +102,7 @@ def test_arviz_summarises_and_plots_the_tree(post, tree):
         plt.close("all")
 
 
+@pytest.mark.filterwarnings("error:Not all models have the same observed data")
 def test_arviz_compares_our_loo_with_its_own(post, tree):
     ours = pickle.loads(pickle.dumps(post.loo()))
     theirs = az.loo(tree, pointwise=True)

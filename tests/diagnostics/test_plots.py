@@ -116,11 +116,13 @@ def test_ranks_leave_out_an_entry_that_is_constant():
 
 
 @pytest.mark.parametrize("chains", [1, 2, 3, 4])
-def test_the_rank_band_holds_mixed_chains_and_not_one_that_drifts(chains):
+def test_ranks_mark_a_chain_that_drifts_and_none_that_mix(chains):
     mixed = line_draws(X, Y, (chains, 400))["w"]
     drifting = mixed.copy()
     drifting[0, : 200 * chains] += 3 * mixed.std((0, 1))
     for draws, inside in [(mixed, True), (drifting, False)]:
         ax = plots.ranks(from_draws(line, (X, Y), {"w": draws})).axes[0]
-        band = ax.collections[0].get_paths()[0].vertices[:, 1].max()
-        assert (max(abs(curve.get_ydata()).max() for curve in ax.lines) < band) == inside
+        marked = sum(
+            np.isfinite(np.ma.filled(x.get_offsets(), np.nan)).all(1).sum() for x in ax.collections
+        )
+        assert (marked == 0) == inside
