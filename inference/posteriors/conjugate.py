@@ -174,7 +174,7 @@ class Conjugate:
     def _least_squares(self) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
         """An origin, the step from it to the mean, and each group's sum of squares there."""
         (prior, noise), origin = self.priors, self.data.origin
-        both, step = (prior, self.data), np.append(self.gaussian.mean, 1.0)
+        both, step = (prior, self.data.joined()), np.append(self.gaussian.mean, 1.0)
 
         def squares() -> Any:
             return sum(rows.around(origin)._replace(origin=None).squares(step) for rows in both)

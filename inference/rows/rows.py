@@ -158,12 +158,24 @@ class Rows(NamedTuple):
             return self
         return redo(origin if self.origin is None else self.origin + origin)
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether a closed form's rows are dense and of one group."""
+        return len(self.counts) == 1 and all(type(m) is np.ndarray for m in self.matrices)
+
+    def joined(self) -> Rows:
+        """A closed form's rows as one block if they are plain, which spares a step for each."""
+        if len(self.blocks) < 2 or not self._is_plain:
+            return self
+        whole = RowBlock(np.concatenate(self.matrices), self.blocks[0].keys, ONE_GROUP)
+        return self._replace(blocks=(whole,))
+
     def _as_one_block(self) -> Rows:
         keys, groups = self.blocks[0].keys, len(self.counts)
         if len(self.linear):
             whole = stacked(self.blocks).compressed(_STAYS_SPARSE)
-        elif groups == 1 and all(type(matrix) is np.ndarray for matrix in self.matrices):
-            matrix = np.concatenate(self.matrices)
+        elif self._is_plain:
+            (matrix,) = self.joined().matrices
             matrix = triangularize(matrix) if len(matrix) > len(keys) else matrix
             whole = RowBlock(matrix, keys, ONE_GROUP)
         else:
