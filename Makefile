@@ -17,7 +17,7 @@ test: $(VENV)/.test
 test-lowest:
 	$(UV) venv -q --clear --python $(PYTHON) $(LOWEST)
 	$(UV) pip install -q --python $(LOWEST)/bin/python --resolution lowest-direct -e ".[test]"
-	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -102,7 +102,7 @@ class GraphNormal(Distribution):
         return 0.5 * (constant - energy / self.scale**2) - rank * jnp.log(self.scale)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        shape, dtype = self.shape(sample_shape), jnp.result_type(float)
+        shape, dtype = self.shape(sample_shape), np.dtype(jnp.result_type(float))
         # The draws cross as bytes, because the callback's thread may have another precision.
         result = jax.ShapeDtypeStruct((*shape, dtype.itemsize), np.uint8)
         draw = partial(_standard_draws, self.graph, shape, dtype)
