@@ -11,7 +11,7 @@ from typing import Any
 from ..diagnostics.check import Check
 from ..diagnostics.pages import render
 from ..diagnostics.report import comparison_sections, headline_of, posterior_sections
-from ..graphs import plots as graph_plots
+from ..graphs.node_values import aligned_coordinates, aligned_labels
 from ..graphs.report import graph_sections
 from ..model.replay import size_of
 from .cross_check import cross_check
@@ -29,11 +29,13 @@ def report(
     title: str | None = None,
     check: bool | None = None,
     coordinates: Any = None,
+    labels: Any = None,
 ) -> Path:
     """Write one HTML file that works offline, and return its path.
 
     A small posterior is cross-checked first; `check` forces or forbids that, for a graph too.
     `coordinates` places a graph's nodes: an (n, 2) array, or a dict or DataFrame by node.
+    `labels` colours them by a category or a number: n values, or a dict or Series by node.
     """
     path = Path(path)
     if path.is_dir():
@@ -41,12 +43,16 @@ def report(
     subject = result.result if isinstance(result, Check) else result
     if coordinates is not None and not isinstance(subject, GraphFit):
         raise ValueError("coordinates places the nodes of a graph, and this result is not a graph")
+    if labels is not None and not isinstance(subject, GraphFit):
+        raise ValueError("labels colours the nodes of a graph, and this result is not a graph")
     if isinstance(subject, Mapping):
         name = "Model comparison"
         headline, sections = comparison_sections(subject, partial(_checked, wanted=check))
     elif isinstance(subject, GraphFit):
-        places = None if coordinates is None else graph_plots.positions(subject, coordinates)
-        name, sections = "Learned graph", graph_sections(subject, _checked(result, check), places)
+        places = None if coordinates is None else aligned_coordinates(subject.nodes, coordinates)
+        labels = None if labels is None else aligned_labels(subject.nodes, labels)
+        name = "Learned graph"
+        sections = graph_sections(subject, _checked(result, check), places, labels)
         headline = headline_of(sections[0].answers)
     elif isinstance(subject, Posterior):
         model = getattr(subject.layout.model, "func", subject.layout.model)

@@ -26,8 +26,10 @@ HIDDEN_READINGS, HIDDEN_NODES = 400, 40  # enough to tell the coverage of interv
 MAX_TESTED_NODES = 500  # for hidden readings, since denoising is cubic in the nodes
 
 
-def graph_sections(fit: LearnedGraph, check: Check | None, places: Any) -> list[Section]:
-    """The sections of a graph's report. `places` holds the nodes' coordinates, or is None."""
+def graph_sections(
+    fit: LearnedGraph, check: Check | None, places: Any, labels: Any
+) -> list[Section]:
+    """The sections of a graph's report. The nodes' `places` and `labels` may each be None."""
     if fit.stability is None and _is_quick_to_split(fit):
         fit = replace(fit, stability=edge_stability(fit, SPLITS, block=None, seed=0))
     plots, edges, rounds = graph_plots, fit.edges, len(fit.objective)
@@ -43,8 +45,8 @@ def graph_sections(fit: LearnedGraph, check: Check | None, places: Any) -> list[
         "says that two signals are alike, and not that one drives the other."
     )
     drawn = [
-        plot("Network", plots.network, fit, places),
-        plot("Weight matrix", plots.weights, fit),
+        plot("Network", plots.network, fit, places, labels),
+        plot("Weight matrix", plots.weights, fit, labels),
         plot("Edge uncertainty" if "stability" in edges else "Heaviest edges", plots.edges, fit),
         plot("Objective by round", plots.objective, fit),
         plot("Raw against denoised", plots.denoising, fit),

@@ -137,7 +137,7 @@ def test_a_streamed_posterior_says_what_was_not_tested(tmp_path):
 
 def test_the_network_uses_coordinates_by_node(graph):
     places = pd.DataFrame({"x": range(6), "y": range(10, 16)}, index=graph.nodes)
-    drawn = plots.network(graph, places[::-1]).axes[0].lines[-1].get_xydata()
+    drawn = plots.network(graph, places[::-1]).axes[0].collections[-1].get_offsets()
     np.testing.assert_array_equal(drawn, places)
     with pytest.raises(ValueError, match="no entry for the node '<script>'"):
         plots.network(graph, places[1:])
