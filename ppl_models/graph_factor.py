@@ -1,7 +1,7 @@
 """The generative model of signals on a graph."""
 
 from statistics import NormalDist
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -10,29 +10,43 @@ import numpyro
 import numpyro.distributions as dist
 
 from .declarations import self_contained
-from .graph import as_graph, null_projector
+from .gaussian_rows import PrecisionNormal, inverse_and_log_det, observe_rows
+from .graph import as_graph
 from .graph_normal import GraphNormal
 from .signals import (
     Nodes,
-    deviations_from,
     ends_of,
     extremes,
-    node_means,
     permitted_keys,
     read_rows,
     require_positive,
     require_variation,
-    spread_of,
 )
 
 DEGREE = 5  # the prior's mean degree, unless that makes an edge likelier than not
 AFFINITY_SD = 0.4  # of the mean affinity, which lets the data move the degree severalfold
 SHARPNESS = 10  # of the threshold between absent and present edges; NUTS must be able to cross it
 WEIGHT_SPREAD = 0.7  # the growth of a present edge's log weight with its affinity
-# The rest are in units of the signals' sd.
-STEP_PRIOR = np.log(0.5), 0.75  # log-normal: a step along an edge is from a ninth to twice that sd
-COMMON_PRIOR = 0.5, 0.01  # an inverse gamma so wide that the common mode may be absent or dominant
-VAGUE = 10.0  # the prior sd of means, which leaves them to the data
+VAGUE = 10.0  # the prior sd of means, in sds of the signals, which leaves them to the data
+# The rest are in the nodes' `units`. A pair holds the mean and the sd of a logarithm.
+STEP_PRIOR = np.log(0.5), 0.75  # a step along an edge is from a ninth to twice the unit
+OWN_PRIOR = np.log(0.5), 1.5  # a node's own precision, which may be dwarfed by its edges
+NOISE_PRIOR = np.log(0.15), 0.7  # the typical noise variance: its sd is from 0.2 to 0.8 units
+NOISE_SPREAD = 0.5  # of the nodes' log noise variances about the typical one
+GAIN_SPREAD = 0.5  # of their log scales about their units
+LEAST_NOISE = 1e-8  # a variance, without which duplicated nodes would have an infinite density
+
+
+class Form(TypedDict):
+    """How much freedom `graph_factor_analysis` takes. `learn_graph` chooses this from the data."""
+
+    units: np.ndarray  # of each node; negative for one that is recorded upside down
+    own_scales: bool  # whether each node has a scale and a noise of its own
+    # A label for each node. The smooth part sums to zero over the nodes that share a label, as it
+    # does under L†. A node that is alone has a precision of its own instead.
+    groups: np.ndarray
+    negative: np.ndarray  # the keys of the pairs whose edge joins a node to the other's opposite
+    anchors: np.ndarray  # a node for each common factor, which the later factors do not load on
 
 
 @self_contained
@@ -45,38 +59,67 @@ def graph_factor_analysis(
     degree: float | None = None,
     allowed: Any = None,
     forbidden: Any = None,
+    form: Form | None = None,
+    pooled: bool = False,
 ) -> None:
-    """Each row is x = u + χh + ε plus a common mode, where L = χΛχᵀ and h ~ N(0, Λ†).
+    """Each row is x = u + S (z + Ff + ε): a smooth part z, common factors f, and noise ε.
 
-    Without `laplacian`, h is integrated out. An edge is present if its pair's normal `affinity`
-    is positive, and its weight is then about 1 / `scale`², and otherwise close to zero. The
-    deterministic sites `weights` and `edge` (one if present, so that its mean is a probability)
-    follow `np.triu_indices`, less the pairs that are ruled out. The common mode is the row's
-    mean, to which each node responds with a gain of 1 + `loading`.
+    S holds the nodes' scales, and z has the precision L + diag κ. In the plain case, that of Dong
+    et al., S is constant, there are no factors, and z = χh, where L = χΛχᵀ and h ~ N(0, Λ†).
 
-    With `laplacian`, χh is the latent site `smooth` and `denoised` is x − ε. Given `noise_scale`
-    too, the model is linear-Gaussian.
+    Without `laplacian`, z and f are integrated out. An edge is present if its pair's normal
+    `affinity` is positive, and its weight is then about 1 / `scale`², and otherwise close to zero.
+    The deterministic sites `weights`, `sign` and `edge` (one if present, so that its mean is a
+    probability) follow `np.triu_indices`, less the pairs that are ruled out.
+
+    With `laplacian`, the case is the plain one with a level for each row. χh is the latent site
+    `smooth`, and `denoised` is x − ε. Given `noise_scale` too, the model is linear-Gaussian.
 
     Args:
         signals: of shape (rows, nodes), with NaN for a missing reading.
         laplacian: a known graph, in any form that `GraphNormal` takes.
-        noise_scale: the sd of ε.
+        noise_scale: the sd of every node's noise.
         scale: the size of a step along a typical edge; 1 if `laplacian` is given.
         degree: the mean degree expected beforehand; by default 5.
         allowed, forbidden: the pairs that may, or may not, be edges, as a networkx graph or a mask.
+        form: the `form` of a learned graph, for a sampler. `fit` finds it by itself. By default
+            each node has a scale, a noise and a precision of its own, and there are no factors.
+        pooled: whether the complete rows are one term of the density, which is quicker to sample
+            and gives no term for each row.
     """
     values, nodes = read_rows(signals)
     require_positive(noise_scale=noise_scale, scale=scale, degree=degree)
-    if laplacian is None:
-        keys = permitted_keys(nodes, allowed, forbidden)
-        present = (degree or DEGREE) * len(nodes) / 2 / len(keys)
-        _unknown_graph(
-            values, nodes, keys, noise_scale, scale, present if degree else min(present, 0.5)
-        )
-    elif any(setting is not None for setting in (degree, allowed, forbidden)):
-        raise ValueError("degree, allowed and forbidden describe an unknown graph. Leave them out.")
-    else:
+    if laplacian is not None:
+        if pooled or any(setting is not None for setting in (degree, allowed, forbidden, form)):
+            raise ValueError(
+                "degree, allowed, forbidden, form and pooled are for an unknown graph. Leave them "
+                "out, or leave out laplacian."
+            )
         _known_graph(values, GraphNormal(as_graph(laplacian, nodes), scale or 1.0), noise_scale)
+        return
+    keys = permitted_keys(nodes, allowed, forbidden)
+    require_variation(len(values), *extremes(values), nodes)
+    form = _free_form(values) if form is None else _checked(form, nodes)
+    smooth = _smooth_covariance(keys, form, scale, edge_chance(degree, len(nodes), len(keys)))
+    observe_rows(values, _row_distribution(values, smooth, form, noise_scale), pooled)
+
+
+def edge_chance(degree: float | None, size: int, pairs: int) -> float:
+    """About the prior probability that one of `pairs` permitted pairs is an edge."""
+    chance = (degree or DEGREE) * size / 2 / pairs
+    return chance if degree else min(chance, 0.5)
+
+
+def typical_unit(units: np.ndarray) -> float:
+    """The unit in which the weights are reported: the geometric mean over the nodes."""
+    return float(np.exp(np.log(np.abs(units)).mean()))
+
+
+def group_basis(groups: np.ndarray) -> np.ndarray:
+    """An orthonormal column for each group of several nodes, which is constant on that group."""
+    counts = np.bincount(groups)
+    shared = np.flatnonzero(counts > 1)
+    return (groups[:, None] == shared) / np.sqrt(counts[shared])
 
 
 def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> None:
@@ -96,52 +139,94 @@ def _known_graph(values: np.ndarray, prior: GraphNormal, noise_scale: Any) -> No
         numpyro.sample("signals", noise, obs=np.where(seen, values, level))
 
 
-def _unknown_graph(
-    values: np.ndarray, nodes: Nodes, keys: np.ndarray, noise_scale: Any, scale: Any, present: float
-) -> None:
-    """The model on the pairs `keys`, each of which is an edge with about the chance `present`."""
-    require_variation(len(values), *extremes(values), nodes)
-    size, means = len(nodes), node_means(values)
-    spread, (source, target) = spread_of(deviations_from(means, values)), ends_of(keys, size)
-
-    def relative(name: str, given: Any, prior: dist.Distribution) -> Any:
-        """A scale in units of `spread`: the given one, or else a latent site.
-
-        Latent sites are free of units, so that samplers start near the posterior.
-        """
-        if given is not None:
-            return given / spread
-        value = numpyro.sample(f"relative_{name}", prior)
-        numpyro.deterministic(name, spread * value)
-        return value
-
-    step = relative("scale", scale, dist.LogNormal(*STEP_PRIOR))
-    noise = relative("noise_scale", noise_scale, dist.HalfNormal(1.0, validate_args=False))
-    weights = _strengths(len(keys), present) / step**2
-    with numpyro.plate("pair", len(keys)):
-        numpyro.deterministic("weights", weights / spread**2)
-    common = numpyro.sample("relative_common_variance", dist.InverseGamma(*COMMON_PRIOR))
-    with numpyro.plate("node", size):
-        loading = numpyro.sample("loading", dist.Normal())
-        offset = numpyro.sample("offset", dist.Normal().mask(False))
-        mean = numpyro.deterministic("mean", means + spread * offset)
-
-    null, identity = null_projector(size, source, target), np.eye(size)
-    adjacency = jnp.zeros((size, size)).at[source, target].set(weights)
-    adjacency += adjacency.T
-    laplacian = jnp.diag(adjacency.sum(axis=1)) - adjacency
-    # Off the null space, (L† + σ²)⁻¹ = L (I + σ²L)⁻¹.
-    damping, log_damped = _inverse_and_log_det(identity + noise**2 * laplacian)
-    precision = laplacian @ damping + null / common
-    log_det = (
-        _inverse_and_log_det(laplacian + null)[1] - log_damped - null.trace() * jnp.log(common)
+def _free_form(values: np.ndarray) -> Form:
+    """Every freedom but factors, with each pair signed by its partial correlation."""
+    size, sds = values.shape[1], np.nanstd(values, axis=0)
+    scores = np.nan_to_num((values - np.nanmean(values, axis=0)) / sds)
+    # The ridge makes the correlations invertible where there are fewer rows than nodes.
+    precision = np.linalg.inv(scores.T @ scores + size * np.eye(size))
+    return Form(
+        units=sds,
+        own_scales=True,
+        groups=np.arange(size),
+        negative=np.flatnonzero(np.triu(precision > 0, 1)),
+        anchors=np.zeros(0, int),
     )
-    unload = identity - (loading - loading.mean())[:, None] / size  # its determinant is one
-    precision = unload.T @ precision @ unload / spread**2
-    _observe(values, _PrecisionNormal(mean, precision, log_det - 2 * size * np.log(spread)))
 
 
-def _strengths(pairs: int, present: float) -> jax.Array:
+def _checked(form: Any, nodes: Nodes) -> Form:
+    """A copy of the form, as JAX ties an array to the precision in which it first saw it."""
+    if not isinstance(form, dict) or form.keys() != Form.__required_keys__:
+        raise ValueError("form is not that of a learned graph. Pass learn_graph(...).form.")
+    if len(form["units"]) != len(nodes):
+        raise ValueError(
+            f"form is for {len(form['units'])} nodes, and signals has {len(nodes)}. Pass the form "
+            "of a graph that was learned from the same columns."
+        )
+    copy: Any = {name: np.array(value) for name, value in form.items()}
+    return copy
+
+
+def _smooth_covariance(keys: np.ndarray, form: Form, scale: Any, chance: float) -> jax.Array:
+    """The covariance of z, where each of the pairs `keys` is an edge with about this chance."""
+    size, unit = len(form["units"]), typical_unit(form["units"])
+    source, target = ends_of(keys, size)
+    if scale is None:
+        # Latent sites are free of units, so that samplers start near the posterior.
+        step = numpyro.sample("relative_scale", dist.LogNormal(*STEP_PRIOR))
+        scale = numpyro.deterministic("scale", unit * step)
+    weights = strengths(len(keys), chance) * (unit / scale) ** 2
+    signs, upright = np.where(np.isin(keys, form["negative"]), -1.0, 1.0), np.sign(form["units"])
+    with numpyro.plate("pair", len(keys)):
+        numpyro.deterministic("weights", weights / unit**2)
+        numpyro.deterministic("sign", jnp.asarray(signs * upright[source] * upright[target]))
+
+    diagonal = jnp.zeros(size).at[source].add(weights).at[target].add(weights)
+    basis = group_basis(form["groups"])
+    if len(alone := np.flatnonzero(~basis.any(axis=1))):
+        own = numpyro.sample("own_precision", dist.Normal().expand([len(alone)]).to_event(1))
+        diagonal = diagonal.at[alone].add(jnp.exp(OWN_PRIOR[0] + OWN_PRIOR[1] * own))
+    upper = jnp.zeros((size, size)).at[source, target].set(signs * weights)
+    covariance = inverse_and_log_det(jnp.diag(diagonal) - upper - upper.T + basis @ basis.T)[0]
+    if not basis.size:
+        return covariance
+    sums = covariance @ basis  # on which z is conditioned to be zero
+    return covariance - sums @ inverse_and_log_det(basis.T @ sums)[0] @ sums.T
+
+
+def _row_distribution(
+    values: np.ndarray, smooth: jax.Array, form: Form, noise_scale: Any
+) -> PrecisionNormal:
+    """Add the noise, the factors, the scales and the means to the covariance of z."""
+    units, anchors, size = form["units"], form["anchors"], len(smooth)
+    scales = jnp.asarray(units)
+    with numpyro.plate("node", size):
+        offset = numpyro.sample("offset", dist.Normal().mask(False))
+        mean = numpyro.deterministic("mean", np.nanmean(values, axis=0) + units * offset)
+        if form["own_scales"]:
+            scales *= jnp.exp(GAIN_SPREAD * numpyro.sample("gain", dist.Normal()))
+    if noise_scale is None:
+        log_noise = NOISE_PRIOR[0] + NOISE_PRIOR[1] * numpyro.sample("noise_level", dist.Normal())
+        if form["own_scales"]:
+            with numpyro.plate("node", size):
+                log_noise += NOISE_SPREAD * numpyro.sample("noise_shift", dist.Normal())
+        noise = LEAST_NOISE + jnp.exp(log_noise) * np.ones(size)
+        numpyro.deterministic("noise_scale", jnp.exp(jnp.log(noise * scales**2).mean() / 2))
+    else:
+        noise = (noise_scale / scales) ** 2
+    covariance = smooth + jnp.diag(noise)
+    if len(anchors):
+        loading = numpyro.sample("loading", dist.Normal().expand([size, len(anchors)]).to_event(2))
+        # The zeros stop the factors from rotating into one another, which no chain could follow.
+        reach = np.outer(np.nanstd(values, axis=0) / np.abs(units), np.ones(len(anchors)))
+        reach[anchors] = np.tril(reach[anchors])
+        covariance += (reach * loading) @ (reach * loading).T
+    precision, log_det = inverse_and_log_det(covariance)
+    log_det += jnp.log(scales**2).sum()
+    return PrecisionNormal(mean, precision / jnp.outer(scales, scales), -log_det)
+
+
+def strengths(pairs: int, present: float) -> jax.Array:
     """Each pair's strength, when an edge is present with about this probability.
 
     A soft threshold on a normal variable makes most strengths tiny without the valley between a
@@ -158,78 +243,3 @@ def _strengths(pairs: int, present: float) -> jax.Array:
         affinity = numpyro.sample("affinity", dist.Normal(mean_affinity))
         numpyro.deterministic("edge", jnp.where(affinity > 0, 1.0, 0.0))
     return jax.nn.sigmoid(SHARPNESS * affinity) * jnp.exp(WEIGHT_SPREAD * affinity) / 2
-
-
-def _observe(values: np.ndarray, prior: _PrecisionNormal) -> None:
-    """Rows from `prior`, with the missing readings integrated out.
-
-    p(seen) = p(seen, gaps) / p(gaps | seen), at any gaps; their conditional mean is the simplest.
-    """
-    filled: Any = values
-    missing = np.isnan(values)
-    rows = np.flatnonzero(missing.any(axis=1))
-    if len(rows):
-        mean, precision = prior.mean, prior.precision
-        columns = np.argsort(~missing[rows], axis=1)[:, : missing.sum(axis=1).max()]
-        real = missing[rows[:, None], columns]  # the rest pads every row to the same count
-        block = precision[columns[:, :, None], columns[:, None, :]]
-        block = jnp.where(real[:, :, None] & real[:, None, :], block, np.eye(real.shape[1]))
-        known = jnp.where(missing, 0, np.nan_to_num(values) - mean)
-        pull = real * jnp.take_along_axis(known[rows] @ precision, columns, axis=1)
-        covariance, log_det = _inverse_and_log_det(block)
-        filled = mean + known.at[rows[:, None], columns].add(-(covariance * pull[:, None]).sum(2))
-        numpyro.factor("gaps", (real.sum() * np.log(2 * np.pi) - log_det.sum()) / 2)
-    with numpyro.plate("row", len(values)):
-        numpyro.sample("signals", prior, obs=filled)
-
-
-@jax.custom_jvp
-def _inverse_and_log_det(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The inverses and log determinants of small positive definite matrices, by sweeping.
-
-    LAPACK's threads fight those of parallel chains, and its batched calls can deadlock them.
-    """
-
-    def sweep(swept: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
-        here, pivot = jnp.arange(swept.shape[-1]) == index, swept[..., index, index]
-        row = jnp.where(here, -1, swept[..., index, :])
-        update = row[..., :, None] * (row / pivot[..., None])[..., None, :]
-        return jnp.where(here | here[:, None], 0, swept) - update, pivot
-
-    swept, pivots = jax.lax.scan(sweep, matrices, jnp.arange(matrices.shape[-1]))
-    return -swept, jnp.log(pivots).sum(axis=0)
-
-
-@_inverse_and_log_det.defjvp
-def _inverse_and_log_det_jvp(primals: Any, tangents: Any) -> Any:
-    """Both derivatives are products with the inverse, so the sweep is not differentiated."""
-    (inverse, log_det), (change,) = _inverse_and_log_det(*primals), tangents
-    return (inverse, log_det), (-inverse @ change @ inverse, (inverse * change).sum((-2, -1)))
-
-
-class _PrecisionNormal(dist.Distribution):
-    """A multivariate normal whose precision and its log determinant are already known."""
-
-    support = dist.constraints.real_vector
-    pytree_data_fields = ("loc", "precision", "log_det")
-
-    def __init__(self, loc: jax.Array, precision: jax.Array, log_det: jax.Array) -> None:
-        self.loc, self.precision, self.log_det = loc, precision, log_det
-        super().__init__((), loc.shape)
-
-    @property
-    def mean(self) -> jax.Array:
-        return self.loc
-
-    @property
-    def variance(self) -> jax.Array:
-        return _inverse_and_log_det(self.precision)[0].diagonal()
-
-    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        centred = value - self.loc
-        square = jnp.sum(centred @ self.precision * centred, axis=-1)
-        return (self.log_det - square - len(self.loc) * np.log(2 * np.pi)) / 2
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        covariance = _inverse_and_log_det(self.precision)[0]
-        return jax.random.multivariate_normal(key, self.loc, covariance, sample_shape)

@@ -55,6 +55,7 @@ def real(folder: Path) -> tuple[pd.DataFrame, np.ndarray]:
     """Readings and the reference graph's adjacency matrix."""
     signals = pd.read_csv(folder / "signals.csv", index_col=0)
     graph = nx.from_pandas_edgelist(pd.read_csv(folder / "edges.csv", dtype=str))
+    graph.add_nodes_from(signals.columns)
     return signals, nx.to_numpy_array(graph, signals.columns)
 
 

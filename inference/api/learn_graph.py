@@ -35,5 +35,6 @@ def learn_graph(model: Callable[..., Any], *args: Any, **kwargs: Any) -> GraphFi
         alpha=mode.alpha,
         beta=mode.beta,
         noise_scale=mode.noise_scale,
+        signs=np.ones(len(problem.nodes), int),
         origin=Origin(problem.model, problem.settings, problem.data, mode.factors),
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from ..linalg.dense import product
+
 BATCH = 2**22  # entries (32 MB) in the arrays for one batch of rows with gaps
 
 
@@ -37,7 +39,7 @@ def fill(
     filled, size = np.where(missing, 0, deviations), len(precision)
     total, log_det = np.zeros(size * size), 0.0
     for rows, columns, covariance in gap_blocks(precision, missing):
-        pull = np.take_along_axis(filled[rows[:, 0]] @ precision, columns, axis=1)
+        pull = np.take_along_axis(product(filled[rows[:, 0]], precision), columns, axis=1)
         filled[rows, columns] = -np.einsum("rij,rj->ri", covariance, pull)
         places = columns[:, :, None] * size + columns[:, None, :]
         np.add.at(total, places.ravel(), covariance.ravel())

@@ -42,6 +42,7 @@ class LearnedGraph:
     alpha: float | None  # of the smoothness models
     beta: float | None
     noise_scale: float | None  # of `graph_factor_analysis`
+    signs: np.ndarray  # −1 for a node that moves against its neighbours, and otherwise 1
     origin: Origin
     stability: sparse.csr_array | None = None  # of every pair, after `with_stability`
 
@@ -62,9 +63,9 @@ class LearnedGraph:
 
     @property
     def edges(self) -> pd.DataFrame:
-        """One row an edge, heaviest first: source, target, weight, and any stability."""
+        """One row an edge, heaviest first: source, target, weight, sign, and any stability."""
         source, target, weight = self.pairs()
-        columns = {"weight": weight}
+        columns = {"weight": weight, "sign": self.signs[source] * self.signs[target]}
         if self.stability is not None:
             columns["stability"] = self.stability[source, target] if len(weight) else weight
         return edge_table(self.nodes, source, target, columns, "weight")

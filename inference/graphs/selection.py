@@ -1,151 +1,88 @@
-"""Choose the edges of `graph_factor_analysis`, and fit its mode on them."""
+"""Choose the form and the edges of `graph_factor_analysis`, and fit its mode on them."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.linalg import qr
 
-from ppl_models.signals import ends_of
+from ppl_models.graph_factor import Form, typical_unit
 
 from .alternation import Learned
-from .calibration import calibrate
-from .dual import node_sums
-from .factor import FactorSolver, Nuisance
+from .factor.curvature import BLOCK
+from .factor.descent import descend
+from .factor.edges import EdgeSearch
+from .factor.forms import best_form
+from .factor.objective import Point
 from .field import Field
 from .summary import Centred
 
-# The first three were tuned for the accuracy of the edges, which benchmarks/graphs.py measures.
-RIDGE = 0.25  # over the typical weight squared: a weight's prior sd is twice the typical weight
-HEAVY = 0.4  # an edge stays if it has this share of the typical weight,
-CLEAR = 2.5  # or if it is this many standard errors from zero
-# The share of those two bars that an edge must pass in each round of pruning. They rise in steps,
-# so that the weight of the first edges to go can move to the doubtful ones.
-STRICTNESS = 0.0, 0.5, 1.0, 1.0
-ROUGH, EXACT = 1e-2, 1e-9  # tolerances on the log density: while choosing edges, and at the end
-# The ridge and the typical weight depend on each other, so they are fitted in turn a few times.
-# Further fits raise the ridge, until there are as many edges to choose from as `degree` asks for.
-FEWEST_FITS, MOST_FITS = 3, 12
-# A Newton step is cubic in the edges, so before pruning they are held to the larger of these.
-EDGE_BUDGET, EDGE_BUDGET_A_NODE = 1500, 6
-SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get a finite weight
+# The log density that may be left to gain at the mode: next to nothing where steps are cheap, and
+# elsewhere enough to put every parameter within a thousandth of its standard error.
+EXACT, CLOSE = 1e-14, 2e-7
+STEPS = 2000  # after which the fit is reported as not converged
 
 
 @dataclass(frozen=True)
 class FactorFit:
-    """The mode of `graph_factor_analysis`, given its edges and its scale."""
+    """The mode of `graph_factor_analysis`, given its form, its edges and its scale."""
 
     graph: Learned
     field: Field
-    noise_scale: float
     scale: float
     sites: dict[str, np.ndarray]  # the model's latent sites, except `strength`, which is the graph
+    form: Form | None  # None in a graph that was stored before the model had forms
 
 
 def learn_factors(
     data: Centred,
-    keys: np.ndarray,
+    permitted: np.ndarray,
     noise_scale: float | None,
     scale: float | None,
     degree: float | None,
 ) -> FactorFit:
-    """Fit every permitted pair, drop the edges that are both light and unclear, and fit again."""
-    size, unit, nuisance = len(data.means), data.spread, Nuisance(data)
-    wanted = None if degree is None else round(degree * size / 2)
-    max_edges = max(EDGE_BUDGET, EDGE_BUDGET_A_NODE * size, 2 * (wanted or 0))
-    source, target = ends_of(keys, size)
-    solver = _tree_start(nuisance, source, target, noise_scale)
-    ridge = RIDGE
-    for fits in range(1, MOST_FITS + 1):
-        if scale is None:
-            solver = _restricted(solver, slice(None), ridge / _typical_weight(solver) ** 2)
-        else:
-            solver = _restricted(solver, slice(None), (scale / unit) ** 4)
-        solver.solve(ROUGH, max_edges)
-        if fits >= FEWEST_FITS:
-            if scale is not None or np.count_nonzero(solver.weights) >= min(wanted or 0, len(keys)):
-                break
-            ridge *= 4  # which spreads the weight over more edges
-    for strictness in STRICTNESS:
-        solver = _restricted(solver, _kept(solver, strictness, wanted), solver.ridge)
-        solver.solve(ROUGH, max_edges)
-    history, converged = solver.solve(EXACT, max_edges)
-
-    edges, noise = solver.weights > 0, solver.point.values[-1]
-    weights = solver.weights[edges] / unit**2
-    graph = Learned(solver.source[edges], solver.target[edges], weights, history, converged)
-    field = nuisance.field(
-        solver.point.precision, solver.null, noise * (np.eye(size) - solver.null)
+    """`permitted` is a symmetric mask of the pairs that may be edges."""
+    data, search = data.about_own_means(), EdgeSearch(permitted, scale)
+    point = best_form(data, search, noise_scale)
+    if degree is not None:
+        point = search.with_edges(point, round(degree * len(permitted) / 2))
+    point, history, converged = descend(
+        point, EXACT if point.is_latent.sum() <= BLOCK else CLOSE, STEPS
     )
-    sites = {
-        "relative_noise_scale": np.sqrt(noise),
-        "relative_common_variance": np.array(nuisance.common),
-        "loading": nuisance.loading,
-        "offset": nuisance.offset,
+    problem, unit = point.problem, typical_unit(point.problem.units)
+    present, scales = point.values.weight > 0, problem.units * point.gains
+    source, target, _ = point.pairs.select(present)
+    graph = Learned(source, target, point.values.weight[present] / unit**2, history, converged)
+    field = Field(
+        data.means + problem.units * point.values.offset,
+        point.precision / np.outer(scales, scales),
+        np.diag(point.noise * scales**2),
+    )
+    loading, anchors = _anchored(point.values.loading)
+    sites = point.values._asdict() | {
+        "own_precision": point.values.own_precision[problem.alone],
+        "noise_level": point.values.noise_level.reshape(()),
+        "loading": loading,
     }
-    return FactorFit(graph, field, unit * np.sqrt(noise), unit * solver.ridge**0.25, sites)
-
-
-def without_edges(data: Centred) -> FactorFit:
-    """The graph without edges: a common mode and independent noise."""
-    size, none = len(data.means), np.zeros(0, int)
-    field = calibrate(data, sparse.csr_array((size, size)))
-    noise_scale = np.sqrt(np.trace(field.noise) / (size - 1))
-    return FactorFit(Learned(none, none, np.zeros(0), np.zeros(1), True), field, noise_scale, 0, {})
-
-
-def _tree_start(
-    nuisance: Nuisance, source: np.ndarray, target: np.ndarray, noise_scale: float | None
-) -> FactorSolver:
-    """Start from the shortest spanning tree, where an edge's weight is one over its variance."""
-    variances = nuisance.covariance.diagonal()
-    lengths = (
-        variances[source] + variances[target] - 2 * nuisance.covariance[source, target] + SHORTEST
+    del sites["weight"]
+    form = Form(
+        units=problem.units,
+        own_scales=problem.own_scales,
+        groups=problem.groups,
+        negative=_negative_pairs(point),
+        anchors=anchors,
     )
-    tree = _spanning_forest(len(variances), source, target, lengths)
-    fixed = noise_scale is not None
-    noise = (
-        (noise_scale / nuisance.data.spread) ** 2 if noise_scale else np.median(lengths[tree]) / 10
-    )
-    return FactorSolver(nuisance, source, target, np.r_[2 * tree / lengths, noise], 0.0, fixed)
+    return FactorFit(graph, field, unit * point.ridge**0.25, sites, form)
 
 
-def _restricted(solver: FactorSolver, pairs: np.ndarray | slice, ridge: float) -> FactorSolver:
-    """A solver that goes on from this one, on some of its pairs and under a new ridge."""
-    start = np.r_[solver.weights[pairs], solver.point.values[-1]]
-    source, target = solver.source[pairs], solver.target[pairs]
-    return FactorSolver(solver.nuisance, source, target, start, ridge, solver.fixed_noise)
+def _anchored(loading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The loadings rotated so that their rows at some nodes are a triangle, and those nodes."""
+    rotation, _, order = qr(loading.T, mode="economic", pivoting=True)
+    return loading @ rotation, order[: loading.shape[1]]
 
 
-def _typical_weight(solver: FactorSolver) -> float:
-    """The median over nodes of the weight-averaged weight, which many tiny edges do not lower."""
-    ends = solver.size, solver.source, solver.target
-    squares, degrees = node_sums(*ends, solver.weights**2), node_sums(*ends, solver.weights)
-    return float(np.median(squares[degrees > 0] / degrees[degrees > 0]))
-
-
-def _kept(solver: FactorSolver, strictness: float, wanted: int | None) -> np.ndarray:
-    """Which pairs stay: those that are heavy or clear enough, or else the `wanted` best.
-
-    The best spanning forest stays in any case, so that no component comes apart.
-    """
-    weights = solver.weights
-    if strictness == 0:
-        return weights > 0
-    merit = np.maximum(
-        weights / _typical_weight(solver) / HEAVY, weights / solver.standard_errors() / CLEAR
-    )
-    lengths = 1 / (merit + 1e-99)  # finite even where the merit is zero
-    merit[_spanning_forest(solver.size, solver.source, solver.target, lengths)] = np.inf
-    if wanted is not None:
-        return merit >= np.sort(merit)[::-1][: max(round(wanted / strictness**0.5), 1)][-1]
-    return merit > strictness
-
-
-def _spanning_forest(
-    size: int, source: np.ndarray, target: np.ndarray, lengths: np.ndarray
-) -> np.ndarray:
-    """Which pairs the shortest spanning forest holds."""
-    ends = source.astype(np.int32), target.astype(np.int32)
-    forest = minimum_spanning_tree(sparse.csr_array((lengths, ends), (size, size))).toarray()
-    return (forest + forest.T)[source, target] > 0
+def _negative_pairs(point: Point) -> np.ndarray:
+    """The keys of the negative edges, and of the other pairs that lean that way."""
+    source, target, sign = point.pairs
+    negative = np.triu(point.pull > 0, 1) & (not point.problem.is_grouped)
+    negative[source, target] = sign < 0
+    return np.flatnonzero(negative)

@@ -1,14 +1,14 @@
 """Reduce rows of signals to what the learners need, one partition at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ppl_models.signals import Nodes, deviations_from, extremes, node_means, spread_of
 
-from ..linalg.dense import triangularize
+from ..linalg.dense import product, triangularize
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,36 @@ class Centred:
     def spread(self) -> float:
         """The typical node's sd, which is the unit of the default priors."""
         return spread_of(self.rows, self.count)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """The number of each node's readings."""
+        return self.count - self.missing.sum(axis=0)
+
+    @cached_property
+    def shared(self) -> np.ndarray:
+        """For each pair of nodes, the number of rows in which both are read."""
+        gaps = self.missing[self.missing.any(axis=1)].astype(float)
+        return self.seen + self.seen[:, None] - self.count + product(gaps.T, gaps)
+
+    @cached_property
+    def sds(self) -> np.ndarray:
+        """The root mean square of each node's readings about `means`."""
+        return np.linalg.norm(np.where(self.missing, 0, self.rows), axis=0) / np.sqrt(self.seen)
+
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        """Of each pair of nodes about `means`, over the rows in which both are read."""
+        scores = np.where(self.missing, 0, self.rows) / self.sds
+        return np.clip(product(scores.T, scores) / np.maximum(self.shared, 1), -1, 1)
+
+    def about_own_means(self) -> Centred:
+        """The signals less the plain mean of each node, which no other node's scale can disturb."""
+        if not self.missing.any():
+            return self
+        shift = self.constant @ np.where(self.missing, 0, self.rows) / self.seen
+        rows = self.rows - np.outer(self.constant, shift)
+        return replace(self, means=self.means + shift, rows=rows)
 
 
 @dataclass(frozen=True)

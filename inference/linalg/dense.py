@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
 from ppl_models.matrices import SAFE_TO_SQUARE, qr_triangle, to_dense
 
@@ -19,6 +19,26 @@ RANK = 1e-14  # a reciprocal condition number that rounding alone can give a sin
 _SAFE_GRAM = 1e-5  # the least eigenvalue of a unit-diagonal Gram matrix that keeps 11 digits
 
 Chunk = Callable[[slice], np.ndarray]
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right in SciPy's BLAS, for a loop that also calls its LAPACK. Neither is copied."""
+    if not (left.size and right.size):
+        return np.zeros((len(left), right.shape[1]))
+    turned = right.flags.f_contiguous, left.flags.f_contiguous
+    first, second = right if turned[0] else right.T, left if turned[1] else left.T
+    return blas.dgemm(1.0, first, second, trans_a=turned[0], trans_b=turned[1]).T
+
+
+def inverse_and_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of a positive definite matrix and its lower Cholesky factor, or a LinAlgError."""
+    root, failed = lapack.dpotrf(matrix.T, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    half = lapack.dpotri(root, lower=True)[0]
+    inverse = np.add(half, half.T, order="C")
+    inverse.flat[:: len(inverse) + 1] /= 2
+    return inverse, root
 
 
 def triangularize(rows: Any) -> np.ndarray:

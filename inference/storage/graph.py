@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ..graphs.alternation import Learned
 from ..graphs.field import Field
 from ..graphs.fit import LearnedGraph, Origin
@@ -78,6 +80,7 @@ def graph_from(content: Content) -> Content:
     plain = ("laplacian", "stability", "objective", "converged", "alpha", "beta", "noise_scale")
     return {key: content[key] for key in plain} | {
         "nodes": tuple(content["nodes"]),
+        "signs": np.ones(len(content["nodes"]), int),
         "readings": _rows_from(content["readings"]),
         "signals": _rows_from(content["signals"]),
         "origin": Origin(BUILT_IN[model["name"]], model["keywords"], data, factors),

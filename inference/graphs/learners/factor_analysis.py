@@ -3,11 +3,12 @@
 import numpy as np
 from numpyro.distributions import constraints
 
-from ppl_models.signals import Nodes, permitted_keys, require_degree, require_positive
+from ppl_models.graph_factor import typical_unit
+from ppl_models.signals import Nodes, mask_of, permitted_keys, require_degree, require_positive
 
 from ..field import Field
 from ..fit import LearnedGraph
-from ..selection import FactorFit, learn_factors, without_edges
+from ..selection import FactorFit, learn_factors
 from ..summary import Centred
 from .base import Learner, Limits, Mode, Settings, SiteValues
 
@@ -32,13 +33,11 @@ class FactorAnalysisLearner(Learner):
 
     def learn(self, data: Centred, nodes: Nodes, settings: Settings, independent: bool) -> Mode:
         keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
-        if independent:
-            factors = without_edges(data)
-        else:
-            factors = learn_factors(
-                data, keys, settings["noise_scale"], settings["scale"], settings["degree"]
-            )
-        noise_scale = float(factors.noise_scale)
+        permitted = mask_of(keys, len(nodes)).toarray() < 0
+        factors = learn_factors(
+            data, permitted, settings["noise_scale"], settings["scale"], settings["degree"]
+        )
+        noise_scale = typical_unit(factors.field.noise.diagonal()) ** 0.5
         return Mode(factors.graph, factors.field.denoise, noise_scale=noise_scale, factors=factors)
 
     def site_values(self, fit: LearnedGraph, permitted: np.ndarray) -> SiteValues | None:

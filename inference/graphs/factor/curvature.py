@@ -1,0 +1,85 @@
+"""The Fisher information of `graph_factor_analysis`, in blocks of parameters that interact most.
+
+Each parameter but the noise level and the offsets changes the covariance M by c (uvᵀ + vuᵀ). With
+u and v whitened, a row's information about two of them is c c' (u·u' v·v' + u·v' v·u').
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from ppl_models.graph_factor import GAIN_SPREAD, LEAST_NOISE, NOISE_PRIOR, NOISE_SPREAD, OWN_PRIOR
+
+from ...linalg.dense import product
+from .objective import Point
+
+BLOCK = 500  # parameters, at which a block costs about as much to build as to factor a few times
+
+
+class Curvature:
+    """The expected Hessian of `Point.value`, as if no reading were missing."""
+
+    def __init__(self, point: Point) -> None:
+        self.point, values, problem = point, point.values, point.problem
+        size, (source, target, sign) = problem.size, point.pairs
+        whitening, node = point.whitening, np.arange(size)
+        scaled = point.root  # a scale multiplies a row and a column of M, but not a given noise
+        if problem.noise_scale is not None:
+            scaled = scaled - point.noise[:, None] * whitening
+        factors = product(point.factors.T, whitening)
+        # u is the row `left` of these less `sign` times the row `other`, and v likewise.
+        self._vectors = np.vstack([point.whitened_smooth, whitening, scaled, factors])
+        unit, factor = size + node, 3 * size + np.arange(len(factors))
+        self._left = values.filled(source, node, unit, unit, 0, unit[:, None], 0)
+        self._right = values.filled(source, node, size + unit, unit, 0, factor, 0)
+        self._other = values.filled(target, 0, 0, 0, 0, 0, 0)
+        self._sign = values.filled(sign, 0, 0, 0, 0, 0, 0)
+        self._noise = point.noise - LEAST_NOISE
+        own, shift = -OWN_PRIOR[1] * point.own / 2, NOISE_SPREAD * self._noise / 2
+        self._size = values.filled(-0.5, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
+        self._level = len(source) + 3 * size
+
+    def blocks(self, wanted: np.ndarray) -> list[np.ndarray]:
+        """The wanted entries of the flat values in blocks, with neighbouring nodes together.
+
+        The offsets are left out, and so are the loadings unless all fit in one block.
+        """
+        values, size = self.point.values, self.point.problem.size
+        entries = np.flatnonzero(wanted[:-size])
+        if len(entries) <= BLOCK:
+            return [entries]
+        (source, target, _), rank = self.point.pairs, self.point.problem.rank
+        graph = sparse.csr_array((np.ones(len(source)), (source, target)), (size, size))
+        order = reverse_cuthill_mckee((graph + graph.T)[rank][:, rank].sorted_indices(), True)
+        place = np.argsort(rank[order])
+        low, high = np.sort([place[source], place[target]], axis=0)
+        key = values.filled(low + high / size, place, place, place, -1, 0, 0)
+        entries = entries[entries <= self._level]
+        entries = entries[np.argsort(key[entries], kind="stable")]
+        return np.array_split(entries, -(-len(entries) // BLOCK))
+
+    def matrix(self, entries: np.ndarray) -> np.ndarray:
+        """The block of some entries of the flat values."""
+        point, vectors = self.point, self._vectors
+        other = self._sign[entries, None] * vectors[self._other[entries]]
+        u = (vectors[self._left[entries]] - other) * self._size[entries, None]
+        v = vectors[self._right[entries]] - other
+        mixed = product(u, v.T)
+        matrix = product(u, u.T) * product(v, v.T) + mixed * mixed.T
+        for level in np.flatnonzero(entries == self._level):
+            change = product(point.whitening.T * (NOISE_PRIOR[1] * self._noise), point.whitening)
+            matrix[level] = matrix[:, level] = np.einsum("ij,ij->i", product(u, change), v)
+            matrix[level, level] = np.einsum("ij,ij->", change, change) / 2
+        matrix *= point.problem.count
+        matrix.flat[:: len(entries) + 1] += point.prior_precision[entries]
+        return matrix
+
+    def solve_rest(self, gradient: np.ndarray) -> np.ndarray:
+        """The inverse curvature times a gradient, in the loadings and in the offsets alone."""
+        point, parts = self.point, self.point.values.like(gradient)
+        problem, factors = point.problem, self._vectors[3 * point.problem.size :]
+        inner = problem.count * factors @ factors.T + np.eye(len(factors)) / problem.reach.max() ** 2
+        scaled = np.column_stack([parts.loading / problem.reach, parts.offset * point.gains])
+        solved = product(point.covariance, scaled)
+        loading = np.linalg.solve(inner, solved[:, :-1].T).T / problem.reach
+        return parts.filled(0, 0, 0, 0, 0, loading, solved[:, -1] * point.gains / problem.count)

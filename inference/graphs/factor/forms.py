@@ -1,0 +1,107 @@
+"""Fit the forms of `graph_factor_analysis` that the signals allow, and take the best.
+
+There are three. The plain form is Dong et al.'s. The scaled form gives each of its nodes a scale, a
+sign and a noise. The free form also gives each a precision of its own, so that it needs no edge.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components
+
+from ...linalg.dense import product
+from ..screening import looks_independent
+from ..summary import Centred
+from .edges import EdgeSearch, pruned, refitted, spanning_forest
+from .groups import dependent_groups, split_groups, sums_to_zero, upright_signs
+from .objective import Pairs, Parameters, Point, Problem
+
+# The log likelihood that a parameter must earn when forms are compared. It is above Akaike's 1,
+# because the edges were picked for their fit.
+PRICE = 1.5
+MAX_FACTORS, NODES_A_FACTOR = 20, 3  # beyond which factors are neither few nor identified
+# Nodes up to which the plain form is tried with a common mode. In a larger graph the free form's
+# smoothest mode serves as well, and the trial would double the time.
+MAX_WITH_COMMON_MODE = 100
+EXPLAINED = 1 / 3  # the share of the edges that factors make needless, if they were the cause
+SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get a finite weight
+
+
+def best_form(data: Centred, search: EdgeSearch, noise_scale: float | None) -> Point:
+    """About the mode of the form that fits best, at a price for each parameter."""
+    grouped = [search.fill_groups(start) for start in _grouped_starts(data, search, noise_scale)]
+    free = _free(Problem(data, data.sds, np.arange(len(data.sds)), True, noise_scale), search)
+    return min(free, *grouped, key=lambda x: x.misfit + PRICE * _size(x)) if grouped else free
+
+
+def _size(point: Point) -> int:
+    """The number of parameters. A node's variance counts once, however it is made up."""
+    problem, values = point.problem, point.values
+    variances = problem.size if problem.own_scales else problem.alone.sum()
+    return len(values.weight) + values.loading.size + variances
+
+
+def _grouped_starts(data: Centred, search: EdgeSearch, noise: float | None) -> Iterator[Point]:
+    """The plain and the scaled form, where the signals show their mark."""
+    parts = connected_components(search.permitted, directed=False)[1]
+    size, units = len(parts), np.full(len(parts), data.spread)
+    if sums_to_zero(data, units, parts):
+        groups = _connected(split_groups(data, parts), search)
+        if sums_to_zero(data, units, groups):
+            yield _tree(Problem(data, units, groups, False, noise), search)
+    elif size <= MAX_WITH_COMMON_MODE and not looks_independent(data):
+        problem = Problem(data, units, parts, False, noise)
+        covariance = problem.reach * data.correlations * problem.reach.T
+        common = covariance.sum(axis=1) / np.sqrt(covariance.sum())
+        yield _tree(problem, search).with_values(loading=common[:, None] / problem.reach)
+    groups = _connected(dependent_groups(data, parts), search)
+    units = data.sds * upright_signs(data, groups)
+    if sums_to_zero(data, units, groups):
+        yield _tree(Problem(data, units, groups, True, noise), search)
+
+
+def _connected(groups: np.ndarray, search: EdgeSearch) -> np.ndarray:
+    """The groups, cut where no permitted pair joins them."""
+    return connected_components(search.permitted & (groups[:, None] == groups), False)[1]
+
+
+def _start(problem: Problem, pairs: Pairs, weight: np.ndarray) -> Point:
+    zeros = np.zeros(problem.size)
+    values = Parameters(weight, zeros, zeros, zeros, np.zeros(1), np.zeros((len(zeros), 0)), zeros)
+    return Point(problem, pairs, values, ridge=1.0)
+
+
+def _tree(problem: Problem, search: EdgeSearch) -> Point:
+    """The shortest spanning tree of each group, where a weight is about one over its variance."""
+    within = search.permitted & (problem.groups[:, None] == problem.groups)
+    source, target = np.nonzero(np.triu(within, 1))
+    pairs, sds = Pairs(source, target, np.ones(len(source))), problem.data.sds / problem.units
+    lengths = np.abs(pairs.along(problem.data.correlations * np.outer(sds, sds))) + SHORTEST
+    tree = spanning_forest(problem.size, pairs, lengths)
+    return _start(problem, pairs.select(tree), 2 / lengths[tree])
+
+
+def _free(problem: Problem, search: EdgeSearch) -> Point:
+    """The graph comes first, so that factors carry only what it cannot."""
+    none = np.zeros(0, int)
+    graph = search.refine(refitted(_start(problem, Pairs(none, none, none), np.zeros(0))))
+    point, price = graph, np.log(problem.count) / 2  # Schwarz's, as a factor serves no one node
+    while point.values.loading.shape[1] < min(MAX_FACTORS, problem.size // NODES_A_FACTOR):
+        trial = pruned(refitted(_with_another_factor(point)))
+        # An edge counts twice: for its weight, and for the choice of its pair.
+        extra = problem.size + 2 * (len(trial.values.weight) - len(point.values.weight))
+        if point.misfit - trial.misfit < price * extra:
+            break
+        point = trial
+    if len(point.values.weight) < (1 - EXPLAINED) * len(graph.values.weight):
+        return search.refine(point)
+    return point
+
+
+def _with_another_factor(point: Point) -> Point:
+    """A new factor along the direction whose variance the point most understates."""
+    whitened = product(product(point.whitening.T, point.squares), point.whitening)
+    excess, direction = eigh(whitened, subset_by_index=[len(whitened) - 1] * 2)
+    factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))
+    return point.with_values(loading=np.hstack([point.values.loading, factor / point.problem.reach]))

@@ -1,0 +1,262 @@
+"""Minus the log density of `graph_factor_analysis` on a list of edges, and its derivatives.
+
+In each node's own scale, a row has the covariance M = H + FFᵀ + diag ψ, where H is that of the
+smooth part. Every large product goes through SciPy's BLAS, like the factorisations around it,
+because NumPy's has threads of its own and two pools slow each other.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ppl_models.graph_factor import (
+    GAIN_SPREAD,
+    LEAST_NOISE,
+    NOISE_PRIOR,
+    NOISE_SPREAD,
+    OWN_PRIOR,
+    group_basis,
+)
+
+from ...linalg.dense import inverse_and_root, product
+from ..dual import node_sums
+from ..field import fill
+from ..summary import Centred
+
+
+class Parameters(NamedTuple):
+    """The model's latent sites, with the weights in place of their strengths.
+
+    The weights have a half-normal prior, the offsets a flat one, and the rest a standard normal.
+    """
+
+    weight: np.ndarray
+    own_precision: np.ndarray
+    gain: np.ndarray
+    noise_shift: np.ndarray
+    noise_level: np.ndarray  # one number
+    loading: np.ndarray  # of shape (nodes, factors)
+    offset: np.ndarray
+
+    def flat(self) -> np.ndarray:
+        return np.concatenate(self, axis=None)
+
+    def like(self, flat: np.ndarray) -> Parameters:
+        """Parameters of the same shapes, from the entries of a vector."""
+        parts, start = [], 0
+        for part in self:
+            parts.append(flat[start : start + part.size].reshape(part.shape))
+            start += part.size
+        return Parameters(*parts)
+
+    def filled(self, *values: Any) -> np.ndarray:
+        """A vector that has each of `values` spread over the entries of one parameter."""
+        return np.concatenate(
+            [np.full(part.shape, x) for part, x in zip(self, values, strict=True)], axis=None
+        )
+
+
+class Pairs(NamedTuple):
+    """Pairs of nodes, with source < target. A sign of −1 joins a node to the other's opposite."""
+
+    source: np.ndarray
+    target: np.ndarray
+    sign: np.ndarray
+
+    def along(self, matrix: np.ndarray) -> np.ndarray:
+        """bᵀMb for each pair's incidence vector b."""
+        diagonal, source, target = matrix.diagonal(), self.source, self.target
+        return diagonal[source] + diagonal[target] - 2 * self.sign * matrix[source, target]
+
+    def select(self, which: np.ndarray) -> Pairs:
+        return Pairs(*(column[which] for column in self))
+
+
+class Problem:
+    """The signals in the nodes' units, under one form of the model. `Form` explains the terms.
+
+    Attributes:
+        alone: the nodes that have a precision of their own.
+        null: the projector on the directions in which the smooth part is zero.
+        reach: the prior sd of each node's loadings.
+        rank: an order of the nodes that does not depend on that of the columns.
+    """
+
+    def __init__(
+        self,
+        data: Centred,
+        units: np.ndarray,
+        groups: np.ndarray,
+        own_scales: bool,
+        noise_scale: float | None,
+    ) -> None:
+        self.data, self.units, self.groups = data, units, groups
+        self.own_scales, self.noise_scale = own_scales, noise_scale
+        self.size, self.count = len(units), data.count
+        basis = group_basis(groups)
+        self.alone, self.null = ~basis.any(axis=1), basis @ basis.T
+        self.is_grouped = not self.alone.all()
+        self.reach = data.sds[:, None] / np.abs(units[:, None])
+        self.rank = np.argsort(np.sum(data.correlations**2, axis=0))
+        gappy, rows = data.missing.any(axis=1), data.rows / units
+        self.gappy, self.missing, complete = rows[gappy], data.missing[gappy], rows[~gappy]
+        self.sums, self.products = data.constant[~gappy] @ complete, product(complete.T, complete)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Values of the parameters, with whatever follows from them, each computed on first use.
+
+    Reading any of that raises LinAlgError if zero weights split a group.
+    """
+
+    problem: Problem
+    pairs: Pairs
+    values: Parameters
+    ridge: float  # the precision of each weight's prior
+
+    def with_values(self, **values: np.ndarray) -> Point:
+        return replace(self, values=self.values._replace(**values))
+
+    @property
+    def own(self) -> np.ndarray:
+        """κ, each node's own precision."""
+        return self.problem.alone * np.exp(OWN_PRIOR[0] + OWN_PRIOR[1] * self.values.own_precision)
+
+    @cached_property
+    def gains(self) -> np.ndarray:
+        return np.exp(GAIN_SPREAD * self.values.gain)
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """ψ, each node's noise variance."""
+        problem, values = self.problem, self.values
+        if problem.noise_scale is not None:
+            return (problem.noise_scale / problem.units / self.gains) ** 2
+        level = NOISE_PRIOR[0] + NOISE_PRIOR[1] * values.noise_level
+        return LEAST_NOISE + np.exp(level + NOISE_SPREAD * values.noise_shift)
+
+    @property
+    def factors(self) -> np.ndarray:
+        return self.problem.reach * self.values.loading
+
+    @cached_property
+    def smooth(self) -> np.ndarray:
+        """H, which is L† on a group."""
+        size, null = self.problem.size, self.problem.null
+        (source, target, sign), weight = self.pairs, self.values.weight
+        precision = null.copy()
+        precision[source, target] -= sign * weight
+        precision[target, source] -= sign * weight
+        precision.flat[:: size + 1] += node_sums(size, source, target, weight) + self.own
+        return inverse_and_root(precision)[0] - null
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        covariance = self.smooth + product(self.factors, self.factors.T)
+        covariance.flat[:: self.problem.size + 1] += self.noise
+        return covariance
+
+    @cached_property
+    def _inverted(self) -> tuple[np.ndarray, np.ndarray]:
+        return inverse_and_root(self.covariance)
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self._inverted[0]
+
+    @property
+    def root(self) -> np.ndarray:
+        """The lower Cholesky factor of the covariance."""
+        return self._inverted[1]
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """The inverse of `root`, transposed, so that row i is the whitened unit vector i."""
+        return lapack.dtrtri(self.root, lower=True)[0].T
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The rows' expected mean square and sum about the mean, and the gaps' part of `misfit`."""
+        problem, offset, gains = self.problem, self.values.offset, self.gains
+        sums, products = problem.sums - (problem.count - len(problem.gappy)) * offset, 0.0
+        if offset.any():
+            products = np.outer(offset, (problem.sums + sums) / 2)
+            products += products.T
+        squares = (problem.products - products) / gains / gains[:, None]
+        if not len(problem.gappy):
+            return squares / problem.count, sums / gains, 0.0
+        rows = (problem.gappy - offset) / gains
+        filled, unseen, log_det = fill(rows, problem.missing, self.precision)
+        squares += product(filled.T, filled) + unseen
+        gaps = -(log_det + problem.missing.sum()) / 2
+        return squares / problem.count, sums / gains + filled.sum(axis=0), gaps
+
+    @property
+    def squares(self) -> np.ndarray:
+        return self._moments[0]
+
+    @cached_property
+    def misfit(self) -> float:
+        """Minus the log likelihood, up to a constant that is the same under every form."""
+        problem = self.problem
+        row = np.einsum("ij,ij->", self.squares, self.precision) / 2
+        row += np.log(self.root.diagonal()).sum()
+        scales = problem.data.seen @ np.log(np.abs(problem.units) * self.gains)
+        return float(problem.count * row + self._moments[2] + scales)
+
+    @cached_property
+    def prior_precision(self) -> np.ndarray:
+        return self.values.filled(self.ridge, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0)
+
+    @cached_property
+    def value(self) -> float:
+        return self.misfit + float(np.sum(self.prior_precision * self.values.flat() ** 2)) / 2
+
+    @cached_property
+    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The derivative of a row's misfit in each log scale, and twice that in M."""
+        scaled = product(self.precision, self.squares)
+        return 1 - scaled.diagonal(), self.precision - product(scaled, self.precision)
+
+    @cached_property
+    def pull(self) -> np.ndarray:
+        """N, where raising the weight along b raises a row's log likelihood by bᵀNb / 2."""
+        return product(product(self.smooth, self._slopes[1]), self.smooth)
+
+    @cached_property
+    def whitened_smooth(self) -> np.ndarray:
+        return product(self.smooth, self.whitening)
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        """A, where a row's information about the weight along b is (bᵀAb)² / 2."""
+        return product(self.whitened_smooth, self.whitened_smooth.T)
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        """Of `value`. With gaps, it is the expected gradient of the whole rows."""
+        problem, (by_scale, slope) = self.problem, self._slopes
+        by_noise = slope.diagonal() * (self.noise - LEAST_NOISE) / 2
+        if problem.noise_scale is not None:  # which does not grow with a node's scale
+            by_scale = by_scale - slope.diagonal() * self.noise
+        one_row = Parameters(
+            weight=-self.pairs.along(self.pull) / 2,
+            own_precision=-OWN_PRIOR[1] * self.own * self.pull.diagonal() / 2,
+            gain=GAIN_SPREAD * by_scale,
+            noise_shift=NOISE_SPREAD * by_noise,
+            noise_level=NOISE_PRIOR[1] * by_noise.sum(keepdims=True),
+            loading=problem.reach * product(slope, self.factors),
+            offset=-np.einsum("ij,j", self.precision, self._moments[1] / problem.count) / self.gains,
+        )
+        return problem.count * one_row.flat() + self.prior_precision * self.values.flat()
+
+    @cached_property
+    def is_latent(self) -> np.ndarray:
+        """Which entries of the flat values this form has. The others stay at zero."""
+        problem, noise = self.problem, self.problem.noise_scale is None
+        scales = problem.own_scales
+        return self.values.filled(True, problem.alone, scales, scales and noise, noise, True, True)
