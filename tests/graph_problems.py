@@ -1,5 +1,6 @@
 """Graph-learning problems with known answers, and the same alternation written in cvxpy."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,15 @@ def real(folder: Path) -> tuple[pd.DataFrame, np.ndarray]:
 def f_measure(fit: Any, truth: np.ndarray) -> float:
     found, true = fit.laplacian.toarray() < 0, truth > 0
     return 2 * (found & true).sum() / (found.sum() + true.sum())
+
+
+def with_moved_edges(fit: Any, share: float, seed: int = 0) -> Any:
+    """The fit with a share of its edges moved to other pairs, at the same weights."""
+    rng, weights = np.random.default_rng(seed), -squareform(fit.laplacian.toarray(), checks=False)
+    edges, others = np.flatnonzero(weights), np.flatnonzero(weights == 0)
+    old = rng.choice(edges, int(np.ceil(share * len(edges))), replace=False)
+    weights[rng.choice(others, len(old), replace=False)], weights[old] = weights[old], 0
+    return replace(fit, laplacian=sparse.csr_array(sparse.csgraph.laplacian(squareform(weights))))
 
 
 def incidence(size: int) -> sparse.csr_array:

@@ -8,7 +8,7 @@ from scipy.linalg import qr
 from ppl_models.graph_factor import Form, typical_unit
 
 from .alternation import Learned
-from .factor.curvature import BLOCK
+from .factor.curvature import ONE_BLOCK
 from .factor.descent import descend
 from .factor.edges import EdgeSearch
 from .factor.forms import best_form
@@ -46,7 +46,7 @@ def learn_factors(
     if degree is not None:
         point = search.with_edges(point, round(degree * len(permitted) / 2))
     point, history, converged = descend(
-        point, EXACT if point.is_latent.sum() <= BLOCK else CLOSE, STEPS
+        point, EXACT if point.is_latent.sum() <= ONE_BLOCK else CLOSE, STEPS
     )
     problem, unit = point.problem, typical_unit(point.problem.units)
     present, scales = point.values.weight > 0, problem.units * point.gains

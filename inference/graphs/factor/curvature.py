@@ -13,7 +13,8 @@ from ppl_models.graph_factor import GAIN_SPREAD, LEAST_NOISE, NOISE_PRIOR, NOISE
 from ...linalg.dense import product
 from .objective import Point
 
-BLOCK = 500  # parameters, at which a block costs about as much to build as to factor a few times
+ONE_BLOCK = 1000  # parameters, up to which the whole matrix is worth its cost
+BLOCK = 300  # beyond that: about as many as keep a block in the processor's cache
 
 
 class Curvature:
@@ -46,7 +47,7 @@ class Curvature:
         """
         values, size = self.point.values, self.point.problem.size
         entries = np.flatnonzero(wanted[:-size])
-        if len(entries) <= BLOCK:
+        if len(entries) <= ONE_BLOCK:
             return [entries]
         (source, target, _), rank = self.point.pairs, self.point.problem.rank
         graph = sparse.csr_array((np.ones(len(source)), (source, target)), (size, size))
@@ -60,13 +61,22 @@ class Curvature:
 
     def matrix(self, entries: np.ndarray) -> np.ndarray:
         """The block of some entries of the flat values."""
-        point, vectors = self.point, self._vectors
-        other = self._sign[entries, None] * vectors[self._other[entries]]
-        u = (vectors[self._left[entries]] - other) * self._size[entries, None]
-        v = vectors[self._right[entries]] - other
-        mixed = product(u, v.T)
-        matrix = product(u, u.T) * product(v, v.T) + mixed * mixed.T
+        point, sign, size = self.point, self._sign[entries, None], self._size[entries, None]
+        ends = np.stack([self._left[entries], self._right[entries], self._other[entries]])
+        used, (left, right, other) = np.unique(ends, return_inverse=True)
+        vectors = self._vectors[used]
+
+        def u_and_v(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """The combinations of rows that make up each entry's two vectors, c in the first."""
+            second = sign * rows[other]
+            return size * (rows[left] - second), rows[right] - second
+
+        with_u, with_v = u_and_v(product(vectors, vectors.T))
+        (matrix, mixed), vv = u_and_v(with_u.T.copy()), u_and_v(with_v.T.copy())[1]
+        matrix *= vv
+        matrix += mixed * mixed.T
         for level in np.flatnonzero(entries == self._level):
+            u, v = u_and_v(vectors)
             change = product(point.whitening.T * (NOISE_PRIOR[1] * self._noise), point.whitening)
             matrix[level] = matrix[:, level] = np.einsum("ij,ij->i", product(u, change), v)
             matrix[level, level] = np.einsum("ij,ij->", change, change) / 2

@@ -4,6 +4,7 @@ A round takes a step of Fisher scoring, which also settles the weights that stay
 takes L-BFGS steps from that curvature, which learn what its blocks leave out.
 """
 
+from collections import deque
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,11 +16,14 @@ from .curvature import Curvature
 from .objective import Point
 
 ROUND = 30  # steps, after which the curvature is out of date
-EXCHANGES = 4  # of the weights held at zero, in one block; the line search mends what is left
+MEMORY = 100  # past steps from which L-BFGS learns, across rounds
+EXCHANGES = 3  # of the weights held at zero, in one block; the line search mends what is left
 LONGEST = 1.5  # prior sds in one step, since most parameters are logarithms
 HALVINGS = 25  # of a step, after which it is too short to matter
 ROUNDING = 1e-13  # of the log density, for each reading
 SETTLED = 1e-5  # the gain in log density that may be left where rounding stops the descent
+
+Memory = deque[tuple[np.ndarray, np.ndarray]]  # steps, each with its change in the gradient
 
 
 class Descent(NamedTuple):
@@ -31,8 +35,9 @@ class Descent(NamedTuple):
 def descend(point: Point, tolerance: float, steps: int) -> Descent:
     """Step until about `tolerance` of log density is left to gain, or `steps` times at most."""
     history, before, left = [point.value], np.inf, np.inf
+    memory: Memory = deque(maxlen=MEMORY)
     while len(history) <= steps:
-        search = _Search(point)
+        search = _Search(point, memory)
         before, left = left, search.promise
         if left < tolerance or before / 2 < left < SETTLED:
             break
@@ -54,17 +59,21 @@ class _Search:
         is_stale: whether a weight has met zero or a step fell short, so a new round is due.
     """
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: Point, memory: Memory) -> None:
         self.point, self._curvature, self.is_stale = point, Curvature(point), False
         self._weights = np.arange(len(point.gradient)) < len(point.values.weight)
-        self._memory: list[tuple[np.ndarray, np.ndarray]] = []
+        self._memory = memory
         self._roots: list[tuple[np.ndarray, np.ndarray]] = []
         room = np.where(self._weights, point.values.flat(), np.inf)
+        held = self._weights.copy()
         self._step = -self._curvature.solve_rest(point.gradient)
         for block in self._curvature.blocks(point.is_latent & ((room > 0) | (point.gradient < 0))):
             matrix = self._curvature.matrix(block)
             self._step[block], free, root = _bounded_step(matrix, point.gradient[block], room[block])
             self._roots.append((block[free], root))
+            held[block[free]] = False
+        while memory and any(step[held].any() for step, _ in memory):
+            memory.popleft()
 
     @property
     def promise(self) -> float:

@@ -24,6 +24,7 @@ SUGGESTIVE, NOTICEABLE = 0.7, 0.1
 # standard errors from zero. These four were tuned for the edges' accuracy (benchmarks/graphs.py).
 HEAVY, CLEAR = 0.4, 2.5
 RIDGE, RIDGE_ALONE = 0.25, 1.0  # the precision of a weight's prior, times the typical one squared
+DISCOUNT = 0.8  # of a score from the likelihood ratio, which overstates a light edge by a seventh
 NEW = 3  # edges that each node may propose at a time
 PROMISING = 0.7  # the share of its bar that a proposal must reach, as its score is only a guess
 ROUGH, ROUGH_STEPS = 0.02, 8  # the log density a node that is left to gain while edges are chosen
@@ -175,13 +176,13 @@ def _merits(point: Point) -> np.ndarray:
         merits = np.maximum(weight / _typical_weight(point) / HEAVY, weight / variances**0.5 / CLEAR)
         merits[spanning_forest(problem.size, pairs, 1 / merits)] = np.inf  # keeps groups whole
         return merits
-    # A heavy edge has a large standard error, and yet is sure. So this takes the likelihood ratio
-    # of dropping it, and discounts that by the share that other edges could make up for.
+    # A heavy edge can have a large standard error, and yet be sure. The likelihood ratio of
+    # dropping it shows that, once it is discounted by what other edges could make up for.
     variances, informations = _variances(point, with_noise=False)
     left = np.maximum(1 - weight * pairs.along(point.smooth), np.finfo(float).eps)
     change = weight / left * pairs.along(point.response)
     ratio = problem.count * np.maximum(np.log1p(change) - change / (1 + change), 0)
-    scores = np.sqrt(ratio / (variances * informations))
+    scores = np.maximum(weight, DISCOUNT * np.sqrt(ratio / informations)) / np.sqrt(variances)
     merits = scores / _significant(problem.size)
     near = _share_a_neighbour(problem.size, pairs.select(merits > 1))[pairs[:2]] & (pairs.sign > 0)
     heaviest = np.zeros(problem.size)

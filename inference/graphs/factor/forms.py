@@ -14,16 +14,19 @@ from ...linalg.dense import product
 from ..screening import looks_independent
 from ..summary import Centred
 from .edges import EdgeSearch, pruned, refitted, spanning_forest
-from .groups import dependent_groups, split_groups, sums_to_zero, upright_signs
+from .groups import SMALLEST, dependent_groups, split_groups, sums_to_zero, upright_signs
 from .objective import Pairs, Parameters, Point, Problem
 
 # The log likelihood that a parameter must earn when forms are compared. It is above Akaike's 1,
 # because the edges were picked for their fit.
 PRICE = 1.5
-MAX_FACTORS, NODES_A_FACTOR = 20, 3  # beyond which factors are neither few nor identified
+MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor identified
 # Nodes up to which the plain form is tried with a common mode. In a larger graph the free form's
 # smoothest mode serves as well, and the trial would double the time.
 MAX_WITH_COMMON_MODE = 100
+# The log likelihood that a factor must earn for each reading. With many rows any factor is
+# significant, and would take true edges away for a gain in prediction of under 2%.
+WORTHWHILE = 0.02
 EXPLAINED = 1 / 3  # the share of the edges that factors make needless, if they were the cause
 SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get a finite weight
 
@@ -46,19 +49,20 @@ def _grouped_starts(data: Centred, search: EdgeSearch, noise: float | None) -> I
     """The plain and the scaled form, where the signals show their mark."""
     parts = connected_components(search.permitted, directed=False)[1]
     size, units = len(parts), np.full(len(parts), data.spread)
+    dependent = _connected(dependent_groups(data, parts), search)
     if sums_to_zero(data, units, parts):
         groups = _connected(split_groups(data, parts), search)
         if sums_to_zero(data, units, groups):
             yield _tree(Problem(data, units, groups, False, noise), search)
-    elif size <= MAX_WITH_COMMON_MODE and not looks_independent(data):
+    elif SMALLEST <= size <= MAX_WITH_COMMON_MODE and dependent.max() == parts.max():
         problem = Problem(data, units, parts, False, noise)
         covariance = problem.reach * data.correlations * problem.reach.T
         common = covariance.sum(axis=1) / np.sqrt(covariance.sum())
-        yield _tree(problem, search).with_values(loading=common[:, None] / problem.reach)
-    groups = _connected(dependent_groups(data, parts), search)
-    units = data.sds * upright_signs(data, groups)
-    if sums_to_zero(data, units, groups):
-        yield _tree(Problem(data, units, groups, True, noise), search)
+        if not looks_independent(data):
+            yield _tree(problem, search).with_values(loading=common[:, None] / problem.reach)
+    signs = upright_signs(data, dependent)
+    if signs is not None and sums_to_zero(data, data.sds * signs, dependent):
+        yield _tree(Problem(data, data.sds * signs, dependent, True, noise), search)
 
 
 def _connected(groups: np.ndarray, search: EdgeSearch) -> np.ndarray:
@@ -86,14 +90,18 @@ def _free(problem: Problem, search: EdgeSearch) -> Point:
     """The graph comes first, so that factors carry only what it cannot."""
     none = np.zeros(0, int)
     graph = search.refine(refitted(_start(problem, Pairs(none, none, none), np.zeros(0))))
-    point, price = graph, np.log(problem.count) / 2  # Schwarz's, as a factor serves no one node
-    while point.values.loading.shape[1] < min(MAX_FACTORS, problem.size // NODES_A_FACTOR):
-        trial = pruned(refitted(_with_another_factor(point)))
-        # An edge counts twice: for its weight, and for the choice of its pair.
-        extra = problem.size + 2 * (len(trial.values.weight) - len(point.values.weight))
-        if point.misfit - trial.misfit < price * extra:
+
+    def cost(point: Point, price: float) -> float:
+        """An edge counts twice: for its weight, and for the choice of its pair."""
+        return point.misfit + price * (point.values.loading.size + 2 * len(point.values.weight))
+
+    path, price = [graph], np.log(problem.count) / 2  # Schwarz's
+    while len(path) <= min(MAX_FACTORS, problem.size // NODES_A_FACTOR):
+        trial = pruned(refitted(_with_another_factor(path[-1])))
+        if cost(trial, price) >= cost(path[-1], price):
             break
-        point = trial
+        path.append(trial)
+    point = min(path, key=lambda x: cost(x, max(price, WORTHWHILE * problem.count)))
     if len(point.values.weight) < (1 - EXPLAINED) * len(graph.values.weight):
         return search.refine(point)
     return point

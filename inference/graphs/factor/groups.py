@@ -7,6 +7,7 @@ before any weight is fitted: two that are taken for one get heavy edges between 
 
 import numpy as np
 from scipy import special
+from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components
 
 from ..summary import Centred
@@ -17,6 +18,9 @@ MARGIN = 2.0  # standard errors by which it must fall short of what a connected 
 # Standard errors by which a typical member of a group is tied to the rest, from which on a node
 # that shows no tie is taken to have none.
 POWERFUL = 8.0
+APART = 6.0  # over the root of the rows: a log ratio of two eigenvalues that chance seldom gives
+ROUNDING = 1e-12  # an eigenvalue of a correlation matrix that may be zero
+SMALLEST = 5  # nodes in a group; fewer have too few correlations to tell the forms apart
 
 
 def dependent_groups(data: Centred, groups: np.ndarray) -> np.ndarray:
@@ -58,19 +62,28 @@ def split_groups(data: Centred, groups: np.ndarray) -> np.ndarray:
 def sums_to_zero(data: Centred, units: np.ndarray, groups: np.ndarray) -> bool:
     """Whether the groups' sums vary plainly less than they would if the nodes were independent."""
     sds = data.sds / units
-    within = (groups[:, None] == groups) & ~np.eye(len(groups), dtype=bool)
+    within = (groups[:, None] == groups) & (np.bincount(groups)[groups] >= SMALLEST)
+    within &= ~np.eye(len(groups), dtype=bool)
     products = np.outer(sds, sds) * within
     error = np.sqrt(2 * np.sum(products**2) / data.count)
     return bool(np.sum(products * data.correlations) < -CLEAR * error)
 
 
-def upright_signs(data: Centred, groups: np.ndarray) -> np.ndarray:
-    """The sign of each node in the direction in which its group varies least."""
-    signs = np.ones(len(groups))
-    for label in np.flatnonzero(np.bincount(groups) > 1):
+def upright_signs(data: Centred, groups: np.ndarray) -> np.ndarray | None:
+    """The sign of each node in the direction in which its group varies least.
+
+    None unless that direction stands out in the largest group, as the constant does under L†.
+    """
+    signs, sizes = np.ones(len(groups)), np.bincount(groups)
+    if not SMALLEST <= sizes.max() < data.count:
+        return None
+    for label in np.flatnonzero(sizes > 1):
         members = np.flatnonzero(groups == label)
-        least = np.linalg.eigh(data.correlations[np.ix_(members, members)])[1][:, 0]
-        signs[members] = np.where(least * least.sum() < 0, -1, 1)
+        variances, axes = eigh(data.correlations[np.ix_(members, members)], subset_by_index=[0, 1])
+        apart = np.exp(APART / np.sqrt(data.count - len(members)))
+        if label == sizes.argmax() and variances[1] < apart * max(variances[0], ROUNDING):
+            return None
+        signs[members] = np.where(axes[:, 0] * axes[:, 0].sum() < 0, -1, 1)
     return signs
 
 

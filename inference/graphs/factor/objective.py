@@ -223,9 +223,13 @@ class Point:
         return 1 - scaled.diagonal(), self.precision - product(scaled, self.precision)
 
     @cached_property
+    def _half_pull(self) -> np.ndarray:
+        return product(self.smooth, self._slopes[1])
+
+    @cached_property
     def pull(self) -> np.ndarray:
         """N, where raising the weight along b raises a row's log likelihood by bᵀNb / 2."""
-        return product(product(self.smooth, self._slopes[1]), self.smooth)
+        return product(self._half_pull, self.smooth)
 
     @cached_property
     def whitened_smooth(self) -> np.ndarray:
@@ -243,9 +247,12 @@ class Point:
         by_noise = slope.diagonal() * (self.noise - LEAST_NOISE) / 2
         if problem.noise_scale is not None:  # which does not grow with a node's scale
             by_scale = by_scale - slope.diagonal() * self.noise
+        source, target, sign = self.pairs  # only these entries of `pull` are needed
+        own = np.einsum("ij,ij->i", self._half_pull, self.smooth)
+        across = np.einsum("ij,ij->i", self._half_pull[source], self.smooth[target])
         one_row = Parameters(
-            weight=-self.pairs.along(self.pull) / 2,
-            own_precision=-OWN_PRIOR[1] * self.own * self.pull.diagonal() / 2,
+            weight=sign * across - (own[source] + own[target]) / 2,
+            own_precision=-OWN_PRIOR[1] * self.own * own / 2,
             gain=GAIN_SPREAD * by_scale,
             noise_shift=NOISE_SPREAD * by_noise,
             noise_level=NOISE_PRIOR[1] * by_noise.sum(keepdims=True),
