@@ -33,7 +33,7 @@ STEP_PRIOR = np.log(0.5), 0.75  # a step along an edge is from a ninth to twice 
 OWN_PRIOR = np.log(0.5), 1.5  # a node's own precision, which may be dwarfed by its edges
 NOISE_PRIOR = np.log(0.15), 0.7  # the typical noise variance: its sd is from 0.2 to 0.8 units
 NOISE_SPREAD = 0.5  # of the nodes' log noise variances about the typical one
-GAIN_SPREAD = 0.5  # of their log scales about their units
+GAIN_SPREAD = 0.25  # of their log scales about their units
 LEAST_NOISE = 1e-8  # a variance, without which duplicated nodes would have an infinite density
 
 

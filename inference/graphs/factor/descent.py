@@ -18,7 +18,8 @@ from .objective import Point
 ROUND = 30  # steps, after which the curvature is out of date
 MEMORY = 100  # past steps from which L-BFGS learns, across rounds
 EXCHANGES = 3  # of the weights held at zero, in one block; the line search mends what is left
-LONGEST = 1.5  # prior sds in one step, since most parameters are logarithms
+DAMPING = 1.0
+LONGEST = 2.0  # prior sds in one step, since most parameters are logarithms
 HALVINGS = 25  # of a step, after which it is too short to matter
 ROUNDING = 1e-13  # of the log density, for each reading
 SETTLED = 1e-5  # the gain in log density that may be left where rounding stops the descent
@@ -65,10 +66,14 @@ class _Search:
         self._memory = memory
         self._roots: list[tuple[np.ndarray, np.ndarray]] = []
         room = np.where(self._weights, point.values.flat(), np.inf)
+        # A logarithm's true curvature has a term of the size of its gradient. Without it, steps
+        # run far along the curved valleys in which a scale makes up for a precision.
+        damping = np.abs(point.gradient) * point.values.filled(0, *[DAMPING] * 4, 0, 0)
         held = self._weights.copy()
         self._step = -self._curvature.solve_rest(point.gradient)
         for block in self._curvature.blocks(point.is_latent & ((room > 0) | (point.gradient < 0))):
             matrix = self._curvature.matrix(block)
+            matrix.flat[:: len(block) + 1] += damping[block]
             self._step[block], free, root = _bounded_step(matrix, point.gradient[block], room[block])
             self._roots.append((block[free], root))
             held[block[free]] = False

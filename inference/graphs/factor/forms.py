@@ -10,12 +10,15 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components
 
+from ppl_models.graph_factor import OWN_PRIOR
+
 from ...linalg.dense import product
 from ..screening import looks_independent
 from ..summary import Centred
-from .edges import EdgeSearch, pruned, refitted, spanning_forest
+from .edges import EdgeSearch, pruned, refitted
 from .groups import SMALLEST, dependent_groups, split_groups, sums_to_zero, upright_signs
 from .objective import Pairs, Parameters, Point, Problem
+from .pruning import spanning_forest
 
 # The log likelihood that a parameter must earn when forms are compared. It is above Akaike's 1,
 # because the edges were picked for their fit.
@@ -72,7 +75,8 @@ def _connected(groups: np.ndarray, search: EdgeSearch) -> np.ndarray:
 
 def _start(problem: Problem, pairs: Pairs, weight: np.ndarray) -> Point:
     zeros = np.zeros(problem.size)
-    values = Parameters(weight, zeros, zeros, zeros, np.zeros(1), np.zeros((len(zeros), 0)), zeros)
+    own = zeros - OWN_PRIOR[0] / OWN_PRIOR[1]  # a precision of one
+    values = Parameters(weight, own, zeros, zeros, np.zeros(1), np.zeros((len(zeros), 0)), zeros)
     return Point(problem, pairs, values, ridge=1.0)
 
 
