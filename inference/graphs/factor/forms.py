@@ -16,17 +16,20 @@ from ...linalg.dense import product
 from ..screening import looks_independent
 from ..summary import Centred
 from .edges import EdgeSearch, pruned, refitted
-from .groups import SMALLEST, dependent_groups, split_groups, sums_to_zero, upright_signs
+from .groups import SMALLEST, dependent_groups, partitions, sums_to_zero, upright_signs
 from .objective import Pairs, Parameters, Point, Problem
 from .pruning import spanning_forest
 
 # The log likelihood that a parameter must earn when forms are compared. It is above Akaike's 1,
 # because the edges were picked for their fit.
 PRICE = 1.5
+CUT = 2  # parameters that a cut between two groups counts as, since it too was picked for its fit
 MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor identified
-# Nodes up to which the plain form is tried with a common mode. In a larger graph the free form's
-# smoothest mode serves as well, and the trial would double the time.
-MAX_WITH_COMMON_MODE = 100
+# Nodes up to which a fit is also begun from common factors. Only in so small a graph can edges and
+# factors pass for one another, and in a larger one the trial would double the time.
+SMALL_GRAPH = 100
+FIRST_FACTORS = 4  # at most, in such a beginning
+PERVASIVE = 2.0  # an eigenvalue of the correlations that no single edge can give
 # The log likelihood that a factor must earn for each reading. With many rows any factor is
 # significant, and would take true edges away for a gain in prediction of under 2%.
 WORTHWHILE = 0.02
@@ -45,7 +48,8 @@ def _size(point: Point) -> int:
     """The number of parameters. A node's variance counts once, however it is made up."""
     problem, values = point.problem, point.values
     variances = problem.size if problem.own_scales else problem.alone.sum()
-    return len(values.weight) + values.loading.size + variances
+    cuts = problem.groups.max() if problem.is_grouped else 0
+    return len(values.weight) + values.loading.size + variances + CUT * cuts
 
 
 def _grouped_starts(data: Centred, search: EdgeSearch, noise: float | None) -> Iterator[Point]:
@@ -54,10 +58,11 @@ def _grouped_starts(data: Centred, search: EdgeSearch, noise: float | None) -> I
     size, units = len(parts), np.full(len(parts), data.spread)
     dependent = _connected(dependent_groups(data, parts), search)
     if sums_to_zero(data, units, parts):
-        groups = _connected(split_groups(data, parts), search)
-        if sums_to_zero(data, units, groups):
-            yield _tree(Problem(data, units, groups, False, noise), search)
-    elif SMALLEST <= size <= MAX_WITH_COMMON_MODE and dependent.max() == parts.max():
+        found = [_connected(groups, search) for groups in partitions(data, parts, dependent)]
+        for groups in np.unique(found, axis=0):
+            if sums_to_zero(data, units, groups):
+                yield _tree(Problem(data, units, groups, False, noise), search)
+    elif SMALLEST <= size <= SMALL_GRAPH and dependent.max() == parts.max():
         problem = Problem(data, units, parts, False, noise)
         covariance = problem.reach * data.correlations * problem.reach.T
         common = covariance.sum(axis=1) / np.sqrt(covariance.sum())
@@ -91,24 +96,47 @@ def _tree(problem: Problem, search: EdgeSearch) -> Point:
 
 
 def _free(problem: Problem, search: EdgeSearch) -> Point:
-    """The graph comes first, so that factors carry only what it cannot."""
+    """The best balance of edges and factors, sought from both ends."""
     none = np.zeros(0, int)
-    graph = search.refine(refitted(_start(problem, Pairs(none, none, none), np.zeros(0))))
+    empty = refitted(_start(problem, Pairs(none, none, none), np.zeros(0)))
+    found = [_graph_first(empty, search)]
+    if problem.size <= SMALL_GRAPH:
+        found += _factors_first(empty, search)
+    return min(found, key=_practical_cost)
 
-    def cost(point: Point, price: float) -> float:
-        """An edge counts twice: for its weight, and for the choice of its pair."""
-        return point.misfit + price * (point.values.loading.size + 2 * len(point.values.weight))
 
-    path, price = [graph], np.log(problem.count) / 2  # Schwarz's
-    while len(path) <= min(MAX_FACTORS, problem.size // NODES_A_FACTOR):
+def _cost(point: Point, least_price: float = 0.0) -> float:
+    """Schwarz's criterion. An edge counts twice: for its weight, and for the choice of its pair."""
+    price = max(np.log(point.problem.count) / 2, least_price)
+    return point.misfit + price * (point.values.loading.size + 2 * len(point.values.weight))
+
+
+def _practical_cost(point: Point) -> float:
+    return _cost(point, WORTHWHILE * point.problem.count)
+
+
+def _graph_first(empty: Point, search: EdgeSearch) -> Point:
+    """Fit a graph, and then add factors for what it cannot carry."""
+    path = [graph := search.refine(empty)]
+    while len(path) <= min(MAX_FACTORS, empty.problem.size // NODES_A_FACTOR):
         trial = pruned(refitted(_with_another_factor(path[-1])))
-        if cost(trial, price) >= cost(path[-1], price):
+        if _cost(trial) >= _cost(path[-1]):
             break
         path.append(trial)
-    point = min(path, key=lambda x: cost(x, max(price, WORTHWHILE * problem.count)))
+    point = min(path, key=_practical_cost)
     if len(point.values.weight) < (1 - EXPLAINED) * len(graph.values.weight):
         return search.refine(point)
     return point
+
+
+def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
+    """For each count of pervasive factors, fit those and then a graph of what is left."""
+    point, size = empty, empty.problem.size
+    chance = (1 + np.sqrt(size / empty.problem.count)) ** 2  # Marchenko and Pastur's edge
+    pervasive = np.sum(np.linalg.eigvalsh(empty.problem.data.correlations) > max(PERVASIVE, chance))
+    for _ in range(min(pervasive, FIRST_FACTORS, size // NODES_A_FACTOR)):
+        point = refitted(_with_another_factor(point))
+        yield search.refine(point)
 
 
 def _with_another_factor(point: Point) -> Point:

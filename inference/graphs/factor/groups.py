@@ -14,18 +14,19 @@ from ..summary import Centred
 
 LEVEL = 0.01  # the chance that a test finds a dependence where there is none
 CLEAR = 3.0  # standard errors by which a sum of correlations is plainly negative
-MARGIN = 2.0  # standard errors by which it must fall short of what a connected group would give
-# Standard errors by which a typical member of a group is tied to the rest, from which on a node
-# that shows no tie is taken to have none.
-POWERFUL = 8.0
+UNTIED = 2.0  # and by which it may be negative across a cut; a component gives about 5 at 100 rows
 APART = 6.0  # over the root of the rows: a log ratio of two eigenvalues that chance seldom gives
+DIRECTIONS = 6  # along which a cut is sought
+MOST = 0.75  # of the nodes in sizeable dependent groups, which shows that the tests have power
 ROUNDING = 1e-12  # an eigenvalue of a correlation matrix that may be zero
 SMALLEST = 5  # nodes in a group; fewer have too few correlations to tell the forms apart
 
 
 def dependent_groups(data: Centred, groups: np.ndarray) -> np.ndarray:
     """Labels that join the nodes which are plainly dependent, within each of `groups`."""
-    squares, labels = _squared_scores(data) * (groups[:, None] == groups), np.arange(len(groups))
+    squares = data.correlations**2 * np.maximum(data.shared - 1, 0) * (groups[:, None] == groups)
+    np.fill_diagonal(squares, data.count)
+    labels = np.arange(len(groups))
     while (count := labels.max() + 1) > 1:
         order, sizes = np.argsort(labels), np.bincount(labels)
         starts = sizes.cumsum() - sizes
@@ -39,24 +40,28 @@ def dependent_groups(data: Centred, groups: np.ndarray) -> np.ndarray:
     return labels
 
 
-def split_groups(data: Centred, groups: np.ndarray) -> np.ndarray:
-    """Labels that cut each of `groups` wherever it is plainly not one connected component.
+def partitions(data: Centred, parts: np.ndarray, dependent: np.ndarray) -> list[np.ndarray]:
+    """The likely ways to cut `parts` into connected components, if the nodes share a scale.
 
-    This finds the components where the rows are too few to show each node's dependence. It takes
-    the nodes to share a scale.
+    With many rows the `dependent` groups are the answer. With few, they miss weak ties, and the
+    components show only in their sums.
     """
-    squares, covariance = _squared_scores(data), data.correlations * np.outer(data.sds, data.sds)
-    labels, waiting = groups.copy(), list(np.unique(groups))
+    covariance = data.correlations * np.outer(data.sds, data.sds)
+    labels, waiting = parts.copy(), list(np.unique(parts))
     while waiting:
         members = np.flatnonzero(labels == waiting[-1])
-        within = np.ix_(members, members)
-        side = _cut(covariance[within], squares[within], data.count) if len(members) > 1 else None
+        side = _cut(covariance[np.ix_(members, members)], dependent[members], data.count)
         if side is None:
             waiting.pop()
         else:
             waiting.append(labels.max() + 1)
             labels[members[side]] = waiting[-1]
-    return labels
+    found, sizes = [parts, labels], np.bincount(dependent)[dependent]
+    if np.mean(sizes >= SMALLEST) >= MOST:
+        return [*found, dependent]
+    while (loose := _loose_nodes(covariance, labels, data.count) & (sizes == 1)).any():
+        labels = np.where(loose, labels.max() + 1 + np.arange(len(labels)), labels)
+    return [*found, labels]
 
 
 def sums_to_zero(data: Centred, units: np.ndarray, groups: np.ndarray) -> bool:
@@ -87,13 +92,6 @@ def upright_signs(data: Centred, groups: np.ndarray) -> np.ndarray | None:
     return signs
 
 
-def _squared_scores(data: Centred) -> np.ndarray:
-    """Each correlation over its standard error under independence, squared."""
-    scores = data.correlations**2 * np.maximum(data.shared - 1, 0)
-    np.fill_diagonal(scores, data.count)
-    return scores
-
-
 def _chance(total: np.ndarray, pairs: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """The chance of so large a `total` of squared scores between two independent sets of nodes.
 
@@ -103,29 +101,48 @@ def _chance(total: np.ndarray, pairs: np.ndarray, inner: np.ndarray) -> np.ndarr
     return special.chdtrc(pairs**2 / inner, total * pairs / inner)
 
 
-def _cut(covariance: np.ndarray, squares: np.ndarray, count: int) -> np.ndarray | None:
-    """The nodes on one side of the plainest cut through a group, if it has any."""
+def _cut(covariance: np.ndarray, dependent: np.ndarray, count: int) -> np.ndarray | None:
+    """The nodes on one side of a cut across which a group's sums are not tied, if it has one."""
     size = len(covariance)
-    # After the constant, the direction of least variance is constant on each component.
-    centring = np.eye(size) - 1 / size
-    least = np.linalg.eigh(centring @ covariance @ centring + covariance.trace() / size)[1][:, 0]
-    sides = np.vstack([np.eye(size), least <= np.sort(least)[1:-2, None]])
-    sizes, others = sides.sum(axis=1), 1 - sides
+    if size < 2 * SMALLEST or np.bincount(dependent).max() > size - SMALLEST:
+        return None
+    # After the constant, the direction of least variance is constant on each component. With few
+    # rows that direction is spread over several, so each of them gives a first cut.
+    centred = covariance - covariance.mean(axis=0) - covariance.mean(axis=1)[:, None]
+    centred += covariance.mean() + covariance.trace() / size
+    directions = eigh(centred, subset_by_index=[0, DIRECTIONS - 1])[1].T
+    _, score, side = min(
+        (_best_cut(covariance, x <= np.sort(x)[:, None]) for x in directions), key=lambda x: x[0]
+    )
+    whole = not np.intersect1d(dependent[side], dependent[~side]).size
+    return side if whole and score * np.sqrt(count) > -UNTIED else None
 
-    def parts(matrix: np.ndarray) -> np.ndarray:
-        """The sum of a matrix within each side, across to the rest, and within the rest."""
-        half = sides @ matrix
-        within, across = np.sum(half * sides, axis=1), np.sum(half * others, axis=1)
-        return np.array([within, across, matrix.sum() - within - 2 * across])
 
-    variance, across, rest = parts(covariance)
-    error = np.sqrt(np.abs(variance * rest) / count) + np.finfo(float).tiny
-    # In one component, the sides' smooth parts cancel, and only the noise is left in the sum.
-    noise = covariance.sum() / size
-    tie = np.minimum(variance - noise * sizes, rest - noise * (size - sizes)) / error
-    shortfall = tie + across / error
-    own, total, own_rest = parts(squares)
-    chance = _chance(total, sizes * (size - sizes), own * own_rest / count**2)
-    plain = (shortfall > MARGIN) | (np.median(tie[:size]) > POWERFUL)
-    fit = (chance > LEVEL) & (across > -CLEAR * error) & plain
-    return sides[np.argmax(np.where(fit, shortfall, -np.inf))] > 0 if fit.any() else None
+def _best_cut(covariance: np.ndarray, sides: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """The best of some cuts, improved by moving one node at a time.
+
+    Returns the product of the variances of the two sides' sums, each for one node, which is least
+    where only noise is left in them. Also returns the correlation of those sums, and one side.
+    """
+    size, best = len(covariance), (np.inf, 0.0, sides[0])
+    while len(sides := sides[abs(sides.sum(axis=1) - size / 2) <= size / 2 - SMALLEST]):
+        half, sizes = sides @ covariance, sides.sum(axis=1)
+        within, across = np.sum(half * sides, axis=1), np.sum(half * ~sides, axis=1)
+        both = np.abs(within * (covariance.sum() - within - 2 * across)) + np.finfo(float).tiny
+        products = both / (sizes * (size - sizes))
+        if products[index := products.argmin()] >= best[0]:
+            break
+        best = products[index], across[index] / np.sqrt(both[index]), sides[index]
+        sides = sides[index] ^ np.eye(size, dtype=bool)
+    return best
+
+
+def _loose_nodes(covariance: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """The nodes whose covariance with the rest of their group is nearer zero than a member's.
+
+    In a component the smooth parts cancel, so it is minus the variance of the node's smooth part.
+    """
+    together = labels[:, None] == labels
+    sums, sizes = np.sum(covariance * together, axis=1), together.sum(axis=1)
+    variances, noise = covariance.diagonal(), together @ sums / sizes
+    return (sizes > 1) & (sums - variances > np.minimum(noise - variances, 0) / 2)
