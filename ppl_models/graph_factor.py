@@ -31,9 +31,8 @@ VAGUE = 10.0  # the prior sd of means, in sds of the signals, which leaves them 
 # The rest are in the nodes' `units`. A pair holds the mean and the sd of a logarithm.
 STEP_PRIOR = np.log(0.5), 0.75  # a step along an edge is from a ninth to twice the unit
 OWN_PRIOR = np.log(0.5), 1.5  # a node's own precision, which may be dwarfed by its edges
-NOISE_PRIOR = np.log(0.15), 0.7  # the typical noise variance: its sd is from 0.2 to 0.8 units
-NOISE_SPREAD = 0.5  # of the nodes' log noise variances about the typical one
-GAIN_SPREAD = 0.25  # of their log scales about their units
+NOISE_PRIOR = np.log(0.25), 0.6  # a noise variance: its sd is from 0.3 to 0.9 units
+GAIN_SPREAD = 0.25  # the sd of the nodes' log scales about their units
 LEAST_NOISE = 1e-8  # a variance, without which duplicated nodes would have an infinite density
 
 
@@ -41,7 +40,7 @@ class Form(TypedDict):
     """How much freedom `graph_factor_analysis` takes. `learn_graph` chooses this from the data."""
 
     units: np.ndarray  # of each node; negative for one that is recorded upside down
-    own_scales: bool  # whether each node has a scale and a noise of its own
+    own_scales: bool  # whether each node has a scale of its own
     # A label for each node. The smooth part sums to zero over the nodes that share a label, as it
     # does under L†. A node that is alone has a precision of its own instead.
     groups: np.ndarray
@@ -108,6 +107,11 @@ def edge_chance(degree: float | None, size: int, pairs: int) -> float:
     """About the prior probability that one of `pairs` permitted pairs is an edge."""
     chance = (degree or DEGREE) * size / 2 / pairs
     return chance if degree else min(chance, 0.5)
+
+
+def has_own_noise(own_scales: Any, factors: int) -> bool:
+    """Whether each node has a noise of its own. In the plain case they share one."""
+    return bool(own_scales or factors)
 
 
 def typical_unit(units: np.ndarray) -> float:
@@ -206,11 +210,9 @@ def _row_distribution(
         if form["own_scales"]:
             scales *= jnp.exp(GAIN_SPREAD * numpyro.sample("gain", dist.Normal()))
     if noise_scale is None:
-        log_noise = NOISE_PRIOR[0] + NOISE_PRIOR[1] * numpyro.sample("noise_level", dist.Normal())
-        if form["own_scales"]:
-            with numpyro.plate("node", size):
-                log_noise += NOISE_SPREAD * numpyro.sample("noise_shift", dist.Normal())
-        noise = LEAST_NOISE + jnp.exp(log_noise) * np.ones(size)
+        shape = [size] if has_own_noise(form["own_scales"], len(anchors)) else []
+        level = numpyro.sample("noise", dist.Normal().expand(shape).to_event())
+        noise = LEAST_NOISE + jnp.exp(NOISE_PRIOR[0] + NOISE_PRIOR[1] * level) * np.ones(size)
         numpyro.deterministic("noise_scale", jnp.exp(jnp.log(noise * scales**2).mean() / 2))
     else:
         noise = (noise_scale / scales) ** 2

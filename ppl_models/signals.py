@@ -22,19 +22,19 @@ ALL_COMMON = 1e-20  # the share of variance off the common mode at which the res
 Nodes = tuple[Hashable, ...]
 
 
-def read_rows(signals: Any) -> tuple[np.ndarray, Nodes]:
+def read_rows(signals: Any, name: str = "signals") -> tuple[np.ndarray, Nodes]:
     """The readings, of shape (rows, nodes) with NaN in the gaps, and the nodes' labels."""
-    values, columns, _ = as_array(signals, "signals")
+    values, columns, _ = as_array(signals, name)
     if values.ndim != 2 or values.shape[1] < 2:
         raise ValueError(
-            f"signals has shape {values.shape}. Give one row for each observation and one column "
+            f"{name} has shape {values.shape}. Give one row for each observation and one column "
             "for each of at least two nodes."
         )
     nodes = tuple(range(values.shape[1]) if columns is None else columns)
     if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
         raise ValueError(
-            f"signals is infinite at row {row}, node {nodes[column]!r}. Write NaN for a gap."
+            f"{name} is infinite at row {row}, node {nodes[column]!r}. Write NaN for a gap."
         )
     return values, nodes
 

@@ -26,6 +26,11 @@ DEGREE = 5  # the mean degree that a sampler aims at when the call asks for none
 # How hard a missing reading is tied to its row's average, where a node's edges sum to about 1. It
 # is faint, and only keeps the density proper where a node has no neighbour with a reading.
 GAP_PULL = 1e-3
+# The sd of the nodes' log sds beyond which they are put on one scale. Signals from L† cancel in a
+# row's sum, and there a node's variance tells its degree, so they may differ more.
+UNEVEN, UNEVEN_IF_CANCELLING = 0.15, 0.45
+CANCELLING = 0.7  # the variance of a row's sum, over that for independent nodes; L† gives about 0.2
+ODD_RATIO = 5  # of one node's sd to the median, either way, which is enough by itself
 
 
 @self_contained
@@ -37,6 +42,7 @@ def smooth_signals(
     degree: float | None = None,
     allowed: Any = None,
     forbidden: Any = None,
+    standardize: bool | None = None,
 ) -> None:
     """GL-SigRep (Dong, Thanou, Frossard and Vandergheynst, 2016) as a density.
 
@@ -53,8 +59,12 @@ def smooth_signals(
         beta: larger values give more edges. It has the units of ‖X‖².
         degree: a mean degree, in place of `beta`. Given neither, `learn_graph` chooses.
         allowed, forbidden: the pairs that may, or may not, be edges, as a networkx graph or a mask.
+        standardize: whether X has each node divided by its sd, relative to the typical one. By
+            default it has where the sds differ much, unless `beta` is given.
     """
-    values, means, deviations, source, target = _read(signals, allowed, forbidden)
+    missing, scales, means, deviations, source, target = _read(
+        signals, allowed, forbidden, standardize, beta
+    )
     size, spread = len(means), spread_of(deviations)
     check_settings(size, alpha, beta, degree)
     alpha = alpha or ALPHA
@@ -63,9 +73,10 @@ def smooth_signals(
 
     shares = numpyro.sample("shares", dist.Dirichlet(jnp.ones(len(source))).mask(False))
     weights = numpyro.deterministic("weights", shares * size / 2)
-    scale = spread * np.where(np.isnan(values), GAP_PULL**-0.5, alpha**0.5)
-    denoised = numpyro.sample("denoised", dist.Normal(means + deviations, scale).to_event(2))
-    roughness = weights @ _distances(denoised - means, source, target)
+    scale = spread * np.where(missing, GAP_PULL**-0.5, alpha**0.5)
+    near = dist.Normal((means + deviations) * scales, scale * scales)
+    denoised = numpyro.sample("denoised", near.to_event(2))
+    roughness = weights @ _distances(denoised / scales - means, source, target)
     penalty = jnp.sum(_degrees(weights, source, target, size) ** 2) + 2 * weights @ weights
     numpyro.factor("smoothness", -(roughness + beta / alpha * penalty) / (2 * spread**2))
 
@@ -79,6 +90,7 @@ def log_degree(
     degree: float | None = None,
     allowed: Any = None,
     forbidden: Any = None,
+    standardize: bool | None = None,
 ) -> None:
     """The log-degree model (Kalofolias, 2016), which leaves no node isolated, as a density.
 
@@ -90,7 +102,9 @@ def log_degree(
     missing, `gaps`. The arguments are those of `smooth_signals`, except that `alpha` scales the
     weights up. Its default, 2β, makes them free of units.
     """
-    values, means, deviations, source, target = _read(signals, allowed, forbidden)
+    missing, scales, means, deviations, source, target = _read(
+        signals, allowed, forbidden, standardize, beta
+    )
     size, spread = len(means), spread_of(deviations)
     check_settings(size, alpha, beta, degree)
     if beta is None:
@@ -100,12 +114,13 @@ def log_degree(
 
     ridge = dist.HalfNormal(spread * (2 / beta) ** 0.5, validate_args=False)  # zero is a weight
     weights = numpyro.sample("weights", ridge.expand([len(source)]).to_event(1))
-    rows, columns = np.nonzero(np.isnan(values))
+    rows, columns = np.nonzero(missing)
     filled = jnp.asarray(deviations)
     if len(rows):
-        guess = dist.Normal(means[columns] + deviations[rows, columns], spread * GAP_PULL**-0.5)
+        unit, centre = scales[columns], means[columns] + deviations[rows, columns]
+        guess = dist.Normal(centre * unit, spread * GAP_PULL**-0.5 * unit)
         gaps = numpyro.sample("gaps", guess.to_event(1))
-        filled = filled.at[rows, columns].set(gaps - means[columns])
+        filled = filled.at[rows, columns].set(gaps / unit - means[columns])
     barrier = jnp.sum(jnp.log(_degrees(weights, source, target, size)))
     roughness = weights @ _distances(filled, source, target)
     numpyro.factor("smoothness", (alpha * barrier - 2 * roughness) / (4 * spread**2))
@@ -133,13 +148,42 @@ def steepness(nearest: np.ndarray, degree: float, barrier: bool) -> float:
     return float(np.sqrt(2 / reach) / np.sqrt(total) if barrier else 1 / total)
 
 
-def _read(signals: Any, allowed: Any, forbidden: Any) -> tuple[np.ndarray, ...]:
-    """The readings, the node means, their difference, and the two ends of each permitted pair."""
+def node_scales(
+    deviations: np.ndarray, seen: np.ndarray, standardize: Any, beta: Any
+) -> np.ndarray:
+    """What each node is divided by: its sd over the geometric mean of them all, or else one.
+
+    `deviations` are from each node's own mean, with zero in the gaps, and may be compressed.
+    `seen` is the number of each node's readings.
+    """
+    if standardize not in (None, True, False):
+        raise ValueError(f"standardize is {standardize!r}. Give True or False, or leave it out.")
+    squares = np.einsum("tn,tn->n", deviations, deviations)
+    logs = np.log(squares / seen) / 2
+    if standardize is None and beta is None:
+        cancelling = np.sum(deviations.sum(axis=1) ** 2) < CANCELLING * squares.sum()
+        uneven = logs.std() > (UNEVEN_IF_CANCELLING if cancelling else UNEVEN)
+        standardize = uneven or np.abs(logs - np.median(logs)).max() > np.log(ODD_RATIO)
+    return np.exp(logs - logs.mean()) if standardize else np.ones(len(logs))
+
+
+def _read(
+    signals: Any, allowed: Any, forbidden: Any, standardize: Any, beta: Any
+) -> tuple[np.ndarray, ...]:
+    """The gaps, the nodes' scales and means, the deviations, and the ends of each permitted pair.
+
+    The means and the deviations are those of the readings over the scales.
+    """
     values, nodes = read_rows(signals)
     require_variation(len(values), *extremes(values), nodes)
-    pairs = ends_of(permitted_keys(nodes, allowed, forbidden), len(nodes))
-    means = node_means(values)
-    return values, means, deviations_from(means, values), *pairs
+    pairs, missing = (
+        ends_of(permitted_keys(nodes, allowed, forbidden), len(nodes)),
+        np.isnan(values),
+    )
+    centred = np.nan_to_num(values - np.nanmean(values, axis=0))
+    scales = node_scales(centred, np.sum(~missing, axis=0), standardize, beta)
+    means = node_means(values / scales)
+    return missing, scales, means, deviations_from(means, values / scales), *pairs
 
 
 def _sorted_distances(deviations: np.ndarray) -> np.ndarray:

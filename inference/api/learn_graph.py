@@ -35,6 +35,7 @@ def learn_graph(model: Callable[..., Any], *args: Any, **kwargs: Any) -> GraphFi
         alpha=mode.alpha,
         beta=mode.beta,
         noise_scale=mode.noise_scale,
-        signs=np.ones(len(problem.nodes), int),
+        negative=mode.negative,
+        node_scales=np.broadcast_to(mode.node_scales, len(problem.nodes)).copy(),
         origin=Origin(problem.model, problem.settings, problem.data, mode.factors),
     )

@@ -55,6 +55,19 @@ class Field:
     precision: np.ndarray
     noise: np.ndarray
 
+    def times(self, scales: np.ndarray) -> Field:
+        """The distribution of the readings with each node multiplied by a scale."""
+        both = np.outer(scales, scales)
+        return Field(self.mean * scales, self.precision / both, self.noise * both)
+
+    def log_density(self, values: np.ndarray) -> float:
+        """Of all the rows together, with their gaps integrated out."""
+        missing = np.isnan(values)
+        filled, _, gaps = fill(values - self.mean, missing, self.precision)
+        log_det = len(values) * np.linalg.slogdet(self.precision)[1] + gaps
+        squares = np.sum(filled @ self.precision * filled)
+        return float(log_det - squares - np.sum(~missing) * np.log(2 * np.pi)) / 2
+
     def complete(self, values: np.ndarray) -> np.ndarray:
         """The readings, with the expected reading in each gap."""
         missing = np.isnan(values)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from ppl_models.graph_factor import Form
 from ppl_models.signals import Nodes, ends_of
 
 from .selection import FactorFit
@@ -42,7 +43,8 @@ class LearnedGraph:
     alpha: float | None  # of the smoothness models
     beta: float | None
     noise_scale: float | None  # of `graph_factor_analysis`
-    signs: np.ndarray  # −1 for a node that moves against its neighbours, and otherwise 1
+    negative: np.ndarray  # the keys of the edges whose two nodes move in opposite directions
+    node_scales: np.ndarray  # by which each node is divided before the Laplacian applies to it
     origin: Origin
     stability: sparse.csr_array | None = None  # of every pair, after `with_stability`
 
@@ -57,6 +59,20 @@ class LearnedGraph:
         source, target, _ = self.pairs()
         return source.astype(np.int64) * len(self.nodes) + target
 
+    def signs(self) -> np.ndarray:
+        """The sign of each edge, in the order of `pairs`."""
+        return np.where(np.isin(self.edge_keys(), self.negative), -1, 1)
+
+    @property
+    def standardized(self) -> bool:
+        """Whether the nodes were put on one scale."""
+        return bool((self.node_scales != 1).any())
+
+    @property
+    def form(self) -> Form | None:
+        """The freedom that `graph_factor_analysis` took, as its keyword for a sampler."""
+        return self.origin.factors and self.origin.factors.form
+
     def weights_at(self, keys: np.ndarray) -> np.ndarray:
         """The weights of the pairs that have these keys, with zero where there is no edge."""
         return (-self.laplacian)[ends_of(keys, len(self.nodes))]
@@ -65,7 +81,7 @@ class LearnedGraph:
     def edges(self) -> pd.DataFrame:
         """One row an edge, heaviest first: source, target, weight, sign, and any stability."""
         source, target, weight = self.pairs()
-        columns = {"weight": weight, "sign": self.signs[source] * self.signs[target]}
+        columns = {"weight": weight, "sign": self.signs()}
         if self.stability is not None:
             columns["stability"] = self.stability[source, target] if len(weight) else weight
         return edge_table(self.nodes, source, target, columns, "weight")

@@ -6,17 +6,27 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ppl_models.signals import Nodes, read_rows, require_variation
+import numpy as np
+
+from ppl_models.signals import Nodes, listed, read_rows, require_variation
 
 from ..errors import warn
 from ..model.containers import is_lazy
+from .dual import node_sums
 from .learners import LEARNERS
 from .learners.base import Learner, Mode, Settings
 from .partitions import summarize_partitions
-from .screening import looks_independent, warn_of_gappy_nodes, warn_of_odd_nodes
+from .screening import (
+    looks_independent,
+    warn_of_duplicates,
+    warn_of_gappy_nodes,
+    warn_of_odd_scales,
+)
 from .summary import Centred, Summary, summarize
 
 DEGREE_MISS = 0.1  # the share by which `degree` may be missed; the learners aim closer than this
+ISOLATED = 0.2  # the share of nodes without an edge that a user would not expect
+FOR_SAMPLERS = "form", "pooled"  # keywords that say nothing about the graph to be learned
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,8 @@ def read_problem(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, An
         )
     if call.graph_is_known:
         raise ValueError("laplacian is given, so there is no graph to learn. Use exact() or fit().")
+    if call.settings.get("form") is not None:
+        raise ValueError("form is what learn_graph chooses. Leave it out, or pass it to fit().")
     if is_lazy(readings := call.signals):
         _require_solvable(call, readings.shape)
         summary = summarize_partitions(readings)
@@ -77,7 +89,7 @@ def read_problem(model: Callable[..., Any], args: tuple, kwargs: Mapping[str, An
         readings, nodes = read_rows(readings)
         _require_solvable(call, readings.shape)
         summary = summarize(readings, nodes)
-    settings = {name: value for name, value in call.settings.items() if name != "laplacian"}
+    settings = {k: x for k, x in call.settings.items() if k not in ("laplacian", *FOR_SAMPLERS)}
     return Problem(call.model, settings, readings, summary.nodes, screened(summary, call.learner))
 
 
@@ -85,7 +97,7 @@ def screened(summary: Summary, learner: Learner) -> Centred:
     """The centred signals. Nodes that give no graph are refused, and misleading ones warned of."""
     require_variation(summary.count, summary.low, summary.high, summary.nodes)
     data = summary.centred()
-    warn_of_odd_nodes(data, summary.nodes)
+    warn_of_duplicates(data, summary.nodes)
     if learner.fills_gaps:
         warn_of_gappy_nodes(data, summary.nodes)
     return data
@@ -94,21 +106,35 @@ def screened(summary: Summary, learner: Learner) -> Centred:
 def find_mode(problem: Problem) -> Mode:
     """Run the model's learner, and warn if its graph is not what the user would take it for."""
     learner, settings = LEARNERS[problem.model], problem.settings
-    data_decide = all(settings[name] is None for name in learner.density_settings)
-    independent = data_decide and looks_independent(problem.data)
-    if independent:
-        warn(
-            "signals: the nodes look independent, apart from any common mode, so the graph "
-            f"{learner.if_independent}. More rows may show a dependence; degree= asks for edges "
-            "regardless."
-        )
-    mode = learner.learn(problem.data, problem.nodes, settings, independent)
+    mode = learner.learn(problem.data, problem.nodes, settings)
+    if np.all(mode.node_scales == 1) and not learner.tests_edges:
+        warn_of_odd_scales(problem.data, problem.nodes)
+    has_edges = len(mode.graph.weight) > 0
+    if all(settings[name] is None for name in learner.density_settings):
+        if not has_edges or (not learner.tests_edges and looks_independent(problem.data)):
+            warn(
+                "signals: the nodes look independent, apart from anything that moves them all, so "
+                f"the graph {'may be pure chance' if has_edges else 'has no edges'}. More rows may "
+                "show a dependence; degree= asks for edges regardless."
+            )
+        elif not learner.tests_edges and settings["allowed"] is None:
+            _warn_of_isolated_nodes(mode, problem.nodes)
     wanted, found = settings["degree"], 2 * len(mode.graph.weight) / len(problem.nodes)
     if wanted is not None and abs(found - wanted) > DEGREE_MISS * wanted:
         warn(f"degree is {wanted}, but the nearest graph has {found:.3g}.")
     if not mode.graph.converged:
         warn(f"learn_graph did not converge in {len(mode.graph.objective)} rounds.")
     return mode
+
+
+def _warn_of_isolated_nodes(mode: Mode, nodes: Nodes) -> None:
+    """For a learner that leaves a node out for being unlike the rest, not for being independent."""
+    isolated = node_sums(len(nodes), *mode.graph.edges) == 0
+    if isolated.mean() > ISOLATED:
+        warn(
+            f"signals: node {listed(nodes, isolated)} has no edge, as it is far from all the rest. "
+            "log_degree gives every node an edge, and graph_factor_analysis tests for one."
+        )
 
 
 def _require_solvable(call: GraphCall, shape: tuple[int, ...]) -> None:

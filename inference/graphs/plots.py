@@ -88,14 +88,14 @@ def network(fit: LearnedGraph, coordinates: Any = None, labels: Any = None) -> F
     n, matrix, (source, target, weight) = len(fit.nodes), _weights(fit), fit.pairs()
     key = None if labels is None else colouring(aligned_labels(fit.nodes, labels))
     if coordinates is None:
-        places = page_layout(matrix, _first_rows(fit.signals) * fit.signs)
+        places = page_layout(matrix, _first_rows(fit.signals) / fit.node_scales)
         height = float(np.clip(1.8 + 0.1 * n, 2.6, 4.8))
     else:
         places = aligned_coordinates(fit.nodes, coordinates)
         shape = np.ptp(places[:, 1]) / (np.ptp(places[:, 0]) or 1)
         height = float(np.clip(0.5 + 5.2 * shape, 2.4, 4.6))
     fig, ax = canvas(height)
-    negative = fit.signs[source] != fit.signs[target]
+    negative = fit.signs() < 0
     colour = BLUE if key is None else GREY  # leaves the hues to the labels
     lines = LineCollection(
         list(np.stack([places[source], places[target]], 1)),
@@ -134,7 +134,7 @@ def weights(fit: LearnedGraph, labels: Any = None) -> Figure:
     cells = min(n, MAX_CELLS)
     cell = np.argsort(order) * cells // n
     fig, ax = canvas(max(4.6, 0.9 + n * ROW_HEIGHT / 72) if n <= NAMED_ROWS else 4.6)
-    signs = fit.signs[source] * fit.signs[target]
+    signs = fit.signs()
     options = {"extent": (-0.5, n - 0.5, n - 0.5, -0.5), "aspect": "auto", "interpolation": "none"}
     norm = PowerNorm(0.5, 0, weight.max(initial=0) or 1)
     for sign, shades in SHADES.items():

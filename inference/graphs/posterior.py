@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WARMUP = 400  # steps, few because the latent sites are free of units and start near the posterior
+SCATTER = 0.2  # of the chains' starts about the mode, too little to turn a common factor round
 ACCEPT = 0.9  # above the usual 0.8, for shorter steps across the threshold that makes an edge
 
 
@@ -49,15 +50,27 @@ def sample_graphs(
             f"signals has {len(nodes):,} nodes, and a posterior over graphs takes {most} at most. "
             f"Use learn_graph({given.model.__name__}, signals).with_stability()."
         )
-    warn_of_time_order(values - screened(summarize(values, nodes), given.learner).means)
+    data = screened(summarize(values, nodes), given.learner)
+    warn_of_time_order((values - data.means) / data.sds)
     # The pairs are fixed by position here, while the labels are at hand.
     settings = dict(given.settings)
     keys = permitted_keys(nodes, settings["allowed"], settings.pop("forbidden"))
     settings["allowed"] = mask_of(keys, len(nodes))
+    further, start = given.learner.sampler_start(data, nodes, given.settings)
+    # The chains run on a quicker form of the same density. The result keeps a term for each row.
+    quick = prepare(partial(given.model, **settings | dict(further)), (given.signals,), {})
+    settings |= {name: x for name, x in further.items() if name != "pooled"} | {"pooled": False}
     call = prepare(partial(given.model, **settings), (given.signals,), {})
-    with float64(call):
-        sampler = Sampler(call.run, warmup=WARMUP)
-    chains = sampler.run(accept=ACCEPT, **run)
+    near = {site: start[site][None] for site in quick.named("latent")} if start else None
+    with float64(quick):
+        sampler = Sampler(quick.run, warmup=WARMUP)
+    starts = None
+    if near is not None:
+        rng = np.random.default_rng(run["seed"])
+        starts = sampler.unconstrain(near) + SCATTER * rng.standard_normal(
+            (run["chains"], sampler.size)
+        )
+    chains = sampler.run(accept=ACCEPT, starts=starts, **run)
     warn_if_unmixed(chains)
     return Sampled(call, chains)
 
@@ -71,5 +84,6 @@ def pair_table(call: Call, chains: Chains) -> pd.DataFrame:
     sites = replay(call, {site: np.concatenate(x) for site, x in chains.draws.items()})
     low, median, high = np.quantile(sites["weights"], [0.05, 0.5, 0.95], axis=0)
     columns = {"probability": sites["edge"].mean(0), "weight": median, "low": low, "high": high}
+    columns["sign"] = sites["sign"][0].astype(int) if "sign" in sites else np.ones(len(keys), int)
     nodes = tuple(signals.columns or range(size))
     return edge_table(nodes, *ends_of(keys, size), columns, "probability")

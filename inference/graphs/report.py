@@ -31,7 +31,7 @@ def graph_sections(
 ) -> list[Section]:
     """The sections of a graph's report. The nodes' `places` and `labels` may each be None."""
     if fit.stability is None and _is_quick_to_split(fit):
-        fit = replace(fit, stability=edge_stability(fit, SPLITS, block=None, seed=0))
+        fit = replace(fit, stability=edge_stability(fit, SPLITS, None, seed=0, progress=False))
     plots, edges, rounds = graph_plots, fit.edges, len(fit.objective)
     solver = Finding("ok", "Solver", f"Converged at round {rounds}.")
     if not fit.converged:

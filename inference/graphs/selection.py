@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
-from ppl_models.graph_factor import Form, typical_unit
+from ppl_models.graph_factor import Form, has_own_noise, typical_unit
 
 from .alternation import Learned
 from .factor.curvature import ONE_BLOCK
@@ -58,12 +58,13 @@ def learn_factors(
         np.diag(point.noise * scales**2),
     )
     loading, anchors = _anchored(point.values.loading)
+    own_noise = has_own_noise(problem.own_scales, len(anchors))
     sites = point.values._asdict() | {
         "own_precision": point.values.own_precision[problem.alone],
-        "noise_level": point.values.noise_level.reshape(()),
+        "noise": point.values.noise if own_noise else point.values.shared_noise.reshape(()),
         "loading": loading,
     }
-    del sites["weight"]
+    del sites["weight"], sites["shared_noise"]
     form = Form(
         units=problem.units,
         own_scales=problem.own_scales,

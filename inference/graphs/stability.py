@@ -6,6 +6,7 @@ from scipy import sparse
 from ppl_models.graph import laplacian_of
 
 from ..errors import require_counts
+from ..samplers.progress import progress_bar
 from .fit import LearnedGraph
 from .learners import LEARNERS
 from .screening import lag_one_correlation, looks_independent
@@ -18,7 +19,7 @@ FEWEST_BLOCKS, FEWEST_ROWS = 4, 8  # so that each half has two blocks and about 
 
 
 def edge_stability(
-    fit: LearnedGraph, splits: int, block: int | None, seed: int
+    fit: LearnedGraph, splits: int, block: int | None, seed: int, progress: bool | None
 ) -> sparse.csr_array:
     """For each pair, the share of half-samples whose graph has that edge.
 
@@ -38,13 +39,13 @@ def edge_stability(
             f"blocks and {FEWEST_ROWS} rows. Shorten the blocks."
         )
     rng, found = np.random.default_rng(seed), sparse.csr_array((size, size))
-    for _ in range(splits):
+    for _ in progress_bar(range(splits), desc="Splits", progress=progress):
         blocks = (np.arange(count) + rng.integers(block)) // block
         in_first = rng.permutation(blocks[-1] + 1)[blocks] % 2 == 0
         for half in values[in_first], values[~in_first]:
             data = summarize(half, fit.nodes).centred()
             if not looks_independent(data, persistence):
                 settings = learner.settings_for_share(fit, len(half) / count)
-                graph = learner.learn(data, fit.nodes, settings, independent=False).graph
+                graph = learner.learn(data, fit.nodes, settings).graph
                 found += laplacian_of(size, *graph.edges) < 0
     return found / (2 * splits)

@@ -51,6 +51,15 @@ class Centred:
         scores = np.where(self.missing, 0, self.rows) / self.sds
         return np.clip(product(scores.T, scores) / np.maximum(self.shared, 1), -1, 1)
 
+    def rescaled(self, scales: np.ndarray) -> Centred:
+        """The signals with each node divided by a scale, and so with new guesses in the gaps."""
+        if (scales == 1).all():
+            return self
+        rows, whole = np.where(self.missing, np.nan, self.rows / scales), self.constant > 0
+        roots = self.constant[whole]
+        found = _centred(self.count, rows[~whole], rows[whole] / roots[:, None], roots**2)
+        return replace(found, means=found.means + self.means / scales)
+
     def about_own_means(self) -> Centred:
         """The signals less the plain mean of each node, which no other node's scale can disturb."""
         if not self.missing.any():
@@ -78,12 +87,17 @@ class Summary:
 
     def centred(self) -> Centred:
         stacked = np.vstack([self.mean, self.gappy])
-        counts = np.r_[self.complete, np.ones(len(self.gappy))]
-        means = node_means(stacked, counts)
-        rows = np.vstack([self.scatter, deviations_from(means, stacked) * np.sqrt(counts)[:, None]])
-        missing = np.vstack([np.zeros(self.scatter.shape, bool), np.isnan(stacked)])
-        constant = np.r_[np.zeros(len(self.scatter)), np.sqrt(counts)]
-        return Centred(self.count, means, rows, missing, constant)
+        return _centred(
+            self.count, self.scatter, stacked, np.r_[self.complete, np.ones(len(self.gappy))]
+        )
+
+
+def _centred(count: int, scatter: np.ndarray, stacked: np.ndarray, counts: np.ndarray) -> Centred:
+    """From a factor of scatter, and rows with gaps that each stand for some observations."""
+    means = node_means(stacked, counts)
+    rows = np.vstack([scatter, deviations_from(means, stacked) * np.sqrt(counts)[:, None]])
+    missing = np.vstack([np.zeros(scatter.shape, bool), np.isnan(stacked)])
+    return Centred(count, means, rows, missing, np.r_[np.zeros(len(scatter)), np.sqrt(counts)])
 
 
 def summarize(values: np.ndarray, nodes: Nodes) -> Summary:

@@ -14,7 +14,6 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, unconstrain_fn
-from tqdm.auto import tqdm
 
 from ..errors import require_counts, warn
 from ..model.call import Call, float64
@@ -25,6 +24,7 @@ from ..tracing.program import evaluate
 from .chains import Chains
 from .convergence import by_parameter, r_hat
 from .points import as_point, as_sites, site_sizes
+from .progress import progress_bar
 
 STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
 MAX_DENSE = 500  # parameters, for a dense preconditioner
@@ -32,7 +32,6 @@ _UNLIMITED = 2**30  # leapfrog steps, far more than a stride can take
 _STARTS = 100  # tried for a finite density, as NumPyro does
 MAX_DIVERGED = 0.01  # of the transitions; a few more than this already bias the draws
 UNMIXED_R_HAT = 1.1  # Gelman and Rubin's limit, past which the chains plainly disagree
-QUIET_SECONDS = 5  # before a progress bar appears unasked
 
 
 def run_untouched(
@@ -148,9 +147,8 @@ class Sampler:
                 bar.update(STRIDE)
             return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
 
-        delay = 0 if progress else QUIET_SECONDS
         with (
-            tqdm(total=total * chains, desc="NUTS", delay=delay, disable=progress is False) as bar,
+            progress_bar(total=total * chains, desc="NUTS", progress=progress) as bar,
             ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool,
         ):
             try:

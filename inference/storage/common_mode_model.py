@@ -66,9 +66,7 @@ def common_mode_graph(
     # Off the null space, (L† + σ²)⁻¹ = L (I + σ²L)⁻¹.
     damping, log_damped = inverse_and_log_det(identity + noise**2 * laplacian)
     precision = laplacian @ damping + null / common
-    log_det = (
-        inverse_and_log_det(laplacian + null)[1] - log_damped - null.trace() * jnp.log(common)
-    )
+    log_det = inverse_and_log_det(laplacian + null)[1] - log_damped - null.trace() * jnp.log(common)
     unload = identity - (loading - loading.mean())[:, None] / size  # its determinant is one
     precision = unload.T @ precision @ unload / spread**2
     observe_rows(values, PrecisionNormal(mean, precision, log_det - 2 * size * np.log(spread)))

@@ -36,7 +36,7 @@ def with_graph(fit, graph, name="node number {}"):
         laplacian=nx.laplacian_matrix(graph).astype(float),
         nodes=tuple(map(name.format, range(n))),
         signals=np.random.default_rng(0).normal(size=(5, n)),
-        signs=np.ones(n, int),
+        node_scales=np.ones(n),
     )
 
 
@@ -180,7 +180,7 @@ def test_labels_reach_both_plots_of_the_page_as_text(fit, tmp_path):
 
 def test_negative_edges_have_their_own_colour_and_legend_entry(fit):
     path = with_graph(fit, nx.path_graph(5), "{}")
-    signed = replace(path, signs=np.array([1, 1, -1, -1, -1]))
+    signed = replace(path, negative=np.array([1 * 5 + 2]))
     stable = {"stability": -path.laplacian}
     for draw, more in [
         (plots.network, {}),

@@ -1,6 +1,6 @@
 """The Fisher information of `graph_factor_analysis`, in blocks of parameters that interact most.
 
-Each parameter but the noise level and the offsets changes the covariance M by c (uvᵀ + vuᵀ). With
+Each parameter but the shared noise and the offsets changes the covariance M by c (uvᵀ + vuᵀ). With
 u and v whitened, a row's information about two of them is c c' (u·u' v·v' + u·v' v·u').
 """
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ppl_models.graph_factor import GAIN_SPREAD, LEAST_NOISE, NOISE_PRIOR, NOISE_SPREAD, OWN_PRIOR
+from ppl_models.graph_factor import GAIN_SPREAD, LEAST_NOISE, NOISE_PRIOR, OWN_PRIOR
 
 from ...linalg.dense import product
 from .objective import Point
@@ -35,8 +35,8 @@ class Curvature:
         self._right = values.filled(source, node, size + unit, unit, 0, factor, 0)
         self._other = values.filled(target, 0, 0, 0, 0, 0, 0)
         self._sign = values.filled(sign, 0, 0, 0, 0, 0, 0)
-        self._noise = point.noise - LEAST_NOISE
-        own, shift = -OWN_PRIOR[1] * point.own / 2, NOISE_SPREAD * self._noise / 2
+        self._noise = NOISE_PRIOR[1] * (point.noise - LEAST_NOISE)
+        own, shift = -OWN_PRIOR[1] * point.own / 2, self._noise / 2
         self._size = values.filled(-0.5, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
         self._level = len(source) + 3 * size
 
@@ -77,7 +77,7 @@ class Curvature:
         matrix += mixed * mixed.T
         for level in np.flatnonzero(entries == self._level):
             u, v = u_and_v(vectors)
-            change = product(point.whitening.T * (NOISE_PRIOR[1] * self._noise), point.whitening)
+            change = product(point.whitening.T * self._noise, point.whitening)
             matrix[level] = matrix[:, level] = np.einsum("ij,ij->i", product(u, change), v)
             matrix[level, level] = np.einsum("ij,ij->", change, change) / 2
         matrix *= point.problem.count
@@ -88,7 +88,9 @@ class Curvature:
         """The inverse curvature times a gradient, in the loadings and in the offsets alone."""
         point, parts = self.point, self.point.values.like(gradient)
         problem, factors = point.problem, self._vectors[3 * point.problem.size :]
-        inner = problem.count * factors @ factors.T + np.eye(len(factors)) / problem.reach.max() ** 2
+        inner = (
+            problem.count * factors @ factors.T + np.eye(len(factors)) / problem.reach.max() ** 2
+        )
         scaled = np.column_stack([parts.loading / problem.reach, parts.offset * point.gains])
         solved = product(point.covariance, scaled)
         loading = np.linalg.solve(inner, solved[:, :-1].T).T / problem.reach

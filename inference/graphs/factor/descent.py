@@ -74,7 +74,9 @@ class _Search:
         for block in self._curvature.blocks(point.is_latent & ((room > 0) | (point.gradient < 0))):
             matrix = self._curvature.matrix(block)
             matrix.flat[:: len(block) + 1] += damping[block]
-            self._step[block], free, root = _bounded_step(matrix, point.gradient[block], room[block])
+            self._step[block], free, root = _bounded_step(
+                matrix, point.gradient[block], room[block]
+            )
             self._roots.append((block[free], root))
             held[block[free]] = False
         while memory and any(step[held].any() for step, _ in memory):

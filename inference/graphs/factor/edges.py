@@ -10,13 +10,13 @@ from .descent import descend
 from .objective import Pairs, Point
 from .pruning import SUGGESTIVE, positive, share_a_neighbour, significant, thinned, typical_weight
 
-RIDGE, RIDGE_ALONE = 0.25, 1.0  # the precision of a weight's prior, times the typical one squared
+RIDGE, RIDGE_ALONE = 0.25, 2.0  # the precision of a weight's prior, times the typical one squared
 NEW = 3  # edges that each node may propose at a time
 PROMISING = 0.7  # the share of its bar that a proposal must reach, as its score is only a guess
 ROUGH, ROUGH_STEPS = 0.02, 8  # the log density a node that is left to gain while edges are chosen
-GROWING, REFINING = 5, 3  # rounds, in groups and among nodes that are alone
-SETTLED = 0.03  # the share of new edges at which a round is the last
-MOST_ROUNDS = 30  # of adding edges until there are as many as `degree` asks for
+GROWING = 5  # rounds of adding edges in groups, where none is dropped in between
+FEWEST_ROUNDS, GROWTH = 3, 1.05  # among nodes that are alone; more follow while the edges grow so
+MOST_ROUNDS = 30  # which a dense graph or a high `degree` may take
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ class EdgeSearch:
 
     def refine(self, point: Point) -> Point:
         """Among nodes that are alone, add the promising pairs and drop the unclear, in turn."""
-        for _ in range(REFINING):
+        for rounds in range(1, MOST_ROUNDS + 1):
             before = _keys(point)
             point = pruned(refitted(self._proposed(point, PROMISING)))
-            if len(np.setdiff1d(_keys(point), before)) <= SETTLED * len(before):
+            growing = rounds < FEWEST_ROUNDS or len(point.values.weight) > GROWTH * len(before)
+            if not growing or np.isin(_keys(point), before).all():
                 break
         return point
 
@@ -49,7 +50,7 @@ class EdgeSearch:
             if before >= min(1.2 * wanted + 2, self.permitted.sum() / 2):
                 break
             point = positive(refitted(self._proposed(point, 0, stiffness)))
-            if len(point.values.weight) <= 1.05 * before:
+            if len(point.values.weight) <= GROWTH * before:
                 stiffness *= 4  # which spreads the weight over more edges
         for spare in 1.1, 1.0:
             point = positive(refitted(thinned(point, np.inf, max(round(spare * wanted), 1))))

@@ -144,4 +144,6 @@ def _with_another_factor(point: Point) -> Point:
     whitened = product(product(point.whitening.T, point.squares), point.whitening)
     excess, direction = eigh(whitened, subset_by_index=[len(whitened) - 1] * 2)
     factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))
-    return point.with_values(loading=np.hstack([point.values.loading, factor / point.problem.reach]))
+    return point.with_values(
+        loading=np.hstack([point.values.loading, factor / point.problem.reach])
+    )

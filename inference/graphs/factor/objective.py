@@ -16,9 +16,9 @@ from ppl_models.graph_factor import (
     GAIN_SPREAD,
     LEAST_NOISE,
     NOISE_PRIOR,
-    NOISE_SPREAD,
     OWN_PRIOR,
     group_basis,
+    has_own_noise,
 )
 
 from ...linalg.dense import inverse_and_root, product
@@ -36,8 +36,8 @@ class Parameters(NamedTuple):
     weight: np.ndarray
     own_precision: np.ndarray
     gain: np.ndarray
-    noise_shift: np.ndarray
-    noise_level: np.ndarray  # one number
+    noise: np.ndarray  # of each node
+    shared_noise: np.ndarray  # one number, which a form has in place of those
     loading: np.ndarray  # of shape (nodes, factors)
     offset: np.ndarray
 
@@ -136,8 +136,8 @@ class Point:
         problem, values = self.problem, self.values
         if problem.noise_scale is not None:
             return (problem.noise_scale / problem.units / self.gains) ** 2
-        level = NOISE_PRIOR[0] + NOISE_PRIOR[1] * values.noise_level
-        return LEAST_NOISE + np.exp(level + NOISE_SPREAD * values.noise_shift)
+        level = values.noise + values.shared_noise
+        return LEAST_NOISE + np.exp(NOISE_PRIOR[0] + NOISE_PRIOR[1] * level)
 
     @property
     def factors(self) -> np.ndarray:
@@ -244,7 +244,7 @@ class Point:
     def gradient(self) -> np.ndarray:
         """Of `value`. With gaps, it is the expected gradient of the whole rows."""
         problem, (by_scale, slope) = self.problem, self._slopes
-        by_noise = slope.diagonal() * (self.noise - LEAST_NOISE) / 2
+        by_noise = NOISE_PRIOR[1] * slope.diagonal() * (self.noise - LEAST_NOISE) / 2
         if problem.noise_scale is not None:  # which does not grow with a node's scale
             by_scale = by_scale - slope.diagonal() * self.noise
         source, target, sign = self.pairs  # only these entries of `pull` are needed
@@ -254,10 +254,11 @@ class Point:
             weight=sign * across - (own[source] + own[target]) / 2,
             own_precision=-OWN_PRIOR[1] * self.own * own / 2,
             gain=GAIN_SPREAD * by_scale,
-            noise_shift=NOISE_SPREAD * by_noise,
-            noise_level=NOISE_PRIOR[1] * by_noise.sum(keepdims=True),
+            noise=by_noise,
+            shared_noise=by_noise.sum(keepdims=True),
             loading=problem.reach * product(slope, self.factors),
-            offset=-np.einsum("ij,j", self.precision, self._moments[1] / problem.count) / self.gains,
+            offset=-np.einsum("ij,j", self.precision, self._moments[1] / problem.count)
+            / self.gains,
         )
         return problem.count * one_row.flat() + self.prior_precision * self.values.flat()
 
@@ -265,5 +266,6 @@ class Point:
     def is_latent(self) -> np.ndarray:
         """Which entries of the flat values this form has. The others stay at zero."""
         problem, noise = self.problem, self.problem.noise_scale is None
-        scales = problem.own_scales
-        return self.values.filled(True, problem.alone, scales, scales and noise, noise, True, True)
+        own = has_own_noise(problem.own_scales, self.values.loading.shape[1])
+        nodes = problem.alone, problem.own_scales
+        return self.values.filled(True, *nodes, noise and own, noise and not own, True, True)

@@ -6,7 +6,7 @@ Every graph model is a NumPyro model whose first argument is `signals`, and whic
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,7 +37,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Mode:
-    """What a learner found. The last four fields are kept in the `LearnedGraph`."""
+    """What a learner found. All but the first two fields are kept in the `LearnedGraph`."""
 
     graph: Learned
     denoise: Callable[[np.ndarray], np.ndarray]  # from rows of readings to their likeliest signals
@@ -45,18 +45,21 @@ class Mode:
     beta: float | None = None
     noise_scale: float | None = None
     factors: FactorFit | None = None
+    negative: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    node_scales: np.ndarray | float = 1.0
 
 
 @dataclass(frozen=True)
 class SignalSite:
     """A latent site that holds entries of the denoised signals.
 
-    Given the graph, a row of signals is Gaussian with precision (L + diag(pull)) / spread².
+    Given the graph, a row of signals, each in its node's unit, has the precision L + diag(pull).
     """
 
     name: str
     entries: np.ndarray  # the flat position in `fit.signals` of each of the site's values
     pull: Callable[[np.ndarray], np.ndarray]  # of some entries, from whether they are gaps
+    units: np.ndarray  # of the nodes
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ class Learner(ABC):
     limits: ClassVar[Limits]
     # The keywords by which a user sets the number of edges. Without any, the data decide.
     density_settings: ClassVar[tuple[str, ...]] = ("degree",)
-    # How the warning ends that says "the nodes look independent, so the graph ...".
-    if_independent: ClassVar[str] = "may be pure chance"
+    # Whether the learner tests its edges, and so leaves independent nodes apart by itself.
+    tests_edges: ClassVar[bool] = False
     # Whether gaps are filled from a node's neighbours, which overstates a gappy node's edges.
     fills_gaps: ClassVar[bool] = False
 
@@ -88,16 +91,22 @@ class Learner(ABC):
         """Raise ValueError unless the settings suit a graph of `size` nodes."""
 
     @abstractmethod
-    def learn(self, data: Centred, nodes: Nodes, settings: Settings, independent: bool) -> Mode:
-        """The mode. `independent` says that no edges were asked for, and the data show none."""
+    def learn(self, data: Centred, nodes: Nodes, settings: Settings) -> Mode:
+        """The mode of the model under these settings."""
 
     @abstractmethod
-    def site_values(self, fit: LearnedGraph, permitted: np.ndarray) -> SiteValues | None:
-        """The fit as values of the model's latent sites; None if the learner found no edges.
+    def site_values(self, fit: LearnedGraph, permitted: np.ndarray) -> SiteValues | str:
+        """The fit as values of the model's latent sites, or else why it cannot be checked.
 
         `permitted` holds the keys of the pairs that the user allowed. The weights must be read
         from `fit.laplacian`, since that is what the check is to vouch for.
         """
+
+    def sampler_start(
+        self, data: Centred, nodes: Nodes, settings: Settings
+    ) -> tuple[Settings, Mapping[str, np.ndarray]]:
+        """For `fit`, where `limits` allows it: further settings, and latent values to start near."""
+        raise NotImplementedError
 
     def settings_for_share(self, fit: LearnedGraph, share: float) -> Settings:
         """The settings that ask for the same graph from a share of the rows, for stability."""
@@ -105,4 +114,6 @@ class Learner(ABC):
 
     def field(self, fit: LearnedGraph) -> Field:
         """The distribution of a row, for `denoise`. By default, one is fitted on the graph."""
-        return calibrate(fit.origin.data, fit.laplacian)
+        return calibrate(fit.origin.data.rescaled(fit.node_scales), fit.laplacian).times(
+            fit.node_scales
+        )

@@ -1,10 +1,18 @@
-"""The learner of `graph_factor_analysis`. Its mathematics is in selection.py and factor.py."""
+"""The learner of `graph_factor_analysis`. Its mathematics is in selection.py and factor/."""
+
+from collections.abc import Mapping
 
 import numpy as np
 from numpyro.distributions import constraints
 
-from ppl_models.graph_factor import typical_unit
-from ppl_models.signals import Nodes, mask_of, permitted_keys, require_degree, require_positive
+from ppl_models.graph_factor import GAIN_SPREAD, WEIGHT_SPREAD, Form, typical_unit
+from ppl_models.signals import (
+    Nodes,
+    ends_of,
+    permitted_keys,
+    require_degree,
+    require_positive,
+)
 
 from ..field import Field
 from ..fit import LearnedGraph
@@ -12,15 +20,16 @@ from ..selection import FactorFit, learn_factors
 from ..summary import Centred
 from .base import Learner, Limits, Mode, Settings, SiteValues
 
-MAX_EDGES = 3000  # that `degree` may ask for, since a Newton step is cubic in the edges
+MAX_EDGES = 15_000  # that `degree` may ask for, since a gradient holds a row of nodes for each
+ABSENT = -1.0  # an affinity at which a weight is a ten-thousandth of the typical one
 
 
 class FactorAnalysisLearner(Learner):
-    """Chooses the edges, and then finds the mode given those edges."""
+    """Chooses the form and the edges, and then finds the mode given those."""
 
-    # A round of the learner, like a gradient of the sampler, is cubic in the nodes.
-    limits = Limits(nodes=500, remedy="Use smooth_signals or log_degree", sampled_nodes=60)
-    if_independent = "has no edges"
+    # A step of the learner, like a gradient of the sampler, is cubic in the nodes.
+    limits = Limits(nodes=2000, remedy="Use smooth_signals or log_degree", sampled_nodes=60)
+    tests_edges = True
 
     def require_settings(self, size: int, settings: Settings) -> None:
         require_degree(size, settings["degree"])
@@ -31,33 +40,74 @@ class FactorAnalysisLearner(Learner):
                 "Lower it, or use smooth_signals or log_degree."
             )
 
-    def learn(self, data: Centred, nodes: Nodes, settings: Settings, independent: bool) -> Mode:
-        keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
-        permitted = mask_of(keys, len(nodes)).toarray() < 0
-        factors = learn_factors(
-            data, permitted, settings["noise_scale"], settings["scale"], settings["degree"]
+    def learn(self, data: Centred, nodes: Nodes, settings: Settings) -> Mode:
+        size, keys = len(nodes), permitted_keys(nodes, settings["allowed"], settings["forbidden"])
+        permitted = np.zeros((size, size), bool)
+        permitted[ends_of(keys, size)] = True
+        given = settings["noise_scale"], settings["scale"], settings["degree"]
+        factors = learn_factors(data, permitted | permitted.T, *given)
+        graph, form = factors.graph, _form_of(factors)
+        units, keys = form["units"], graph.source * size + graph.target
+        opposed = np.sign(units[graph.source]) != np.sign(units[graph.target])
+        scales = units / typical_unit(units) * np.exp(GAIN_SPREAD * factors.sites["gain"])
+        return Mode(
+            graph,
+            factors.field.denoise,
+            noise_scale=given[0] or typical_unit(factors.field.noise.diagonal()) ** 0.5,
+            factors=factors,
+            negative=keys[np.isin(keys, form["negative"]) != opposed],
+            node_scales=scales if form["own_scales"] else 1.0,
         )
-        noise_scale = typical_unit(factors.field.noise.diagonal()) ** 0.5
-        return Mode(factors.graph, factors.field.denoise, noise_scale=noise_scale, factors=factors)
 
-    def site_values(self, fit: LearnedGraph, permitted: np.ndarray) -> SiteValues | None:
+    def site_values(self, fit: LearnedGraph, permitted: np.ndarray) -> SiteValues | str:
         factors, size = _factors_of(fit), len(fit.nodes)
-        if not len(factors.graph.weight):
-            return None
+        if factors.form is None:
+            return "The graph is from an earlier release, whose model was another. Learn it again."
         keys = np.union1d(fit.edge_keys(), factors.graph.source * size + factors.graph.target)
-        positive = ("strength", "relative_noise_scale", "relative_common_variance")
+        if not len(keys):
+            return "The graph has no edges to check."
+        # The model takes the signs from the fit, since they are part of what is checked.
+        source, target = ends_of(keys, size)
+        upright = np.sign(factors.form["units"])
+        negative = keys[np.isin(keys, fit.negative) != (upright[source] != upright[target])]
         return SiteValues(
             settings={
                 "scale": factors.scale,
                 "noise_scale": fit.origin.settings["noise_scale"],
                 "degree": size,  # so high that every allowed pair is certainly an edge
+                "form": {**factors.form, "negative": negative},
+                "pooled": True,
             },
             keys=keys,
             values={"strength": fit.weights_at(keys) * factors.scale**2, **factors.sites},
-            supports=dict.fromkeys(positive, constraints.positive),
+            supports={"strength": constraints.positive},
             weight_site="strength",
             edges_are_given=True,
         )
+
+    def sampler_start(
+        self, data: Centred, nodes: Nodes, settings: Settings
+    ) -> tuple[Settings, Mapping[str, np.ndarray]]:
+        if settings["form"] is not None:
+            return {"pooled": True}, {}
+        factors = self.learn(data, nodes, {**settings, "degree": None}).factors
+        assert factors is not None
+        form, graph = _form_of(factors), factors.graph
+        keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
+        scale = settings["scale"] or (
+            np.median(graph.weight) ** -0.5 if len(graph.weight) else factors.scale
+        )
+        strength, affinity = np.full((2, len(keys)), [[1e-4], [ABSENT]])
+        present = np.searchsorted(keys, graph.source * len(nodes) + graph.target)
+        strength[present] = graph.weight * scale**2
+        affinity[present] = np.maximum(np.log(2 * strength[present]) / WEIGHT_SPREAD, 0)
+        edges = {
+            "relative_scale": np.array(scale / typical_unit(form["units"])),
+            "strength": strength,
+            "affinity": affinity,
+            "mean_affinity": np.array(affinity.mean()),
+        }
+        return {"form": form, "pooled": True}, factors.sites | edges
 
     def field(self, fit: LearnedGraph) -> Field:
         return _factors_of(fit).field
@@ -66,3 +116,8 @@ class FactorAnalysisLearner(Learner):
 def _factors_of(fit: LearnedGraph) -> FactorFit:
     assert fit.origin.factors is not None  # `learn` always returns them
     return fit.origin.factors
+
+
+def _form_of(factors: FactorFit) -> Form:
+    assert factors.form is not None  # only a stored graph may lack one
+    return factors.form
