@@ -9,6 +9,7 @@ from ..errors import ModelChangedError
 from ..storage import archive
 from ..storage.archive import FilePath, Stored
 from ..storage.arguments import parameters_with, supply
+from ..storage.format_2 import upgraded
 from ..storage.graph import graph_from
 from ..storage.models import require_built_in, require_fitted_model
 from ..storage.outline import recorded_posterior
@@ -85,6 +86,7 @@ restore.__module__ = "ppl_inference"
 
 
 def from_content(content: Content) -> Posterior | GraphFit:
+    content = upgraded(content)
     if content["kind"] == "graph":
         return GraphFit(**graph_from(content))
     return _POSTERIORS[content["kind"]](**posterior_from(content))

@@ -28,9 +28,11 @@ from .learners.base import SiteValues
 NUDGE = 1e-3  # in a site's unit: small enough for the gradient to change linearly
 FLAT = 1e-9  # in the inverse of that unit: a change of gradient that may be only rounding
 NEARLY_ZERO = 1e-10  # the optimiser's bound on a positive site, as the density may be −∞ at zero
-WARMUP = 200  # steps, few because every run starts among draws that are near its target
 # A restart need only tell one mode from another, but must not stop on a slow stretch.
 CLIMB = {"maxiter": 300, "ftol": 1e-12}
+
+# For each site that moves, the flat positions that do, or None for all. The rest stay at the fit.
+Free = Mapping[str, np.ndarray | None]
 
 
 class Density:
@@ -50,7 +52,7 @@ class Density:
         self.units = dict.fromkeys(self.point, 1.0)
         self.units[sites.weight_site] = self.point[sites.weight_site].max() or 1.0
         if sites.signal_site:
-            self.units[sites.signal_site.name] = fit.origin.data.spread
+            self.units[sites.signal_site.name] = np.median(sites.signal_site.units)
 
     def log_density(self, values: Mapping[str, Any]) -> jax.Array:
         with handlers.block():
@@ -93,46 +95,81 @@ class Density:
             errors[site] = float(np.nan_to_num(error, nan=np.inf))
         return errors
 
-    def sample(
-        self, free: Mapping[str, np.ndarray | None], temperature: float, near: Draws, **run: Any
-    ) -> Chains:
-        """NUTS on the density to the power 1 / `temperature`, started among the draws `near`.
+    def with_entries(self, free: Free, moved: Mapping[str, Any]) -> dict[str, Any]:
+        """The fit with the `free` entries moved. Some entries of a simplex are shares of their sum."""
+        values: dict[str, Any] = dict(self.point)
+        for site, entries in free.items():
+            whole, value = values[site], moved[site]
+            if entries is not None:
+                value = value * whole[entries].sum() if self.is_simplex(site) else value
+                value = jnp.ravel(whole).at[entries].set(value, unique_indices=True)
+            values[site] = jnp.reshape(value, whole.shape)
+        return values
 
-        `free[site]` holds the flat positions that move, or None if the whole site does. All else
-        stays at the fit.
-        """
+    def entries_of(self, free: Free, draws: Draws) -> dict[str, np.ndarray]:
+        """The `free` entries of whole sites of shape (draw, ...), as `with_entries` takes them."""
+        found = {}
+        for site, entries in free.items():
+            found[site] = x = draws[site]
+            if entries is not None:
+                x = x.reshape(len(x), -1)[:, entries]
+                found[site] = x / x.sum(axis=1, keepdims=True) if self.is_simplex(site) else x
+        return found
+
+    def nearby(self, site: str, entries: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Rough draws of some entries of a site, from the model's slope and curvature in each."""
+        value, rng = self.point[site], np.random.default_rng(seed)
+        step, slopes = NUDGE * self.units[site], self.value_and_gradient(self.point)[1][site]
+        draws = np.empty((count, len(entries)))
+        for column, entry in enumerate(entries):
+            moved = value.copy()
+            moved.flat[entry] += step
+            change = self.value_and_gradient(self.point | {site: moved})[1][site] - slopes
+            spread = 1 / (np.sqrt(abs(change.flat[entry]) / step) + abs(slopes.flat[entry]))
+            draws[:, column] = value.flat[entry] + spread * rng.standard_normal(count)
+        draws = np.abs(draws) if self.is_positive(site) else draws
+        return draws / draws.sum(axis=1, keepdims=True) if self.is_simplex(site) else draws
+
+    def sample(
+        self, free: Free, temperature: float, near: Draws, warmup: int, **run: Any
+    ) -> Chains:
+        """NUTS on the density to the power 1 / `temperature`, started among the draws `near`."""
+        heat = np.array([temperature])  # an array is data, so each temperature is one program
 
         def tempered() -> None:
-            values: dict[str, Any] = dict(self.point)
-            for site, entries in free.items():
+            moved = {}
+            for site in free:
                 support = self.sites.supports.get(site, constraints.real)
-                flat = dist.ImproperUniform(support, (), near[site].shape[1:], validate_args=False)
-                value = numpyro.sample(site, flat)
-                if entries is not None:
-                    whole = jnp.ravel(values[site]).at[entries].set(value, unique_indices=True)
-                    value = whole.reshape(values[site].shape)
-                values[site] = value
-            numpyro.factor("density", self.log_density(values) / temperature)
+                shape = near[site].shape[1:]
+                flat = dist.ImproperUniform(support, (), shape, validate_args=False)
+                moved[site] = numpyro.sample(site, flat)
+            numpyro.factor("density", self.log_density(self.with_entries(free, moved)) / heat)
 
         with float64(self.call):
-            sampler = Sampler(tempered, warmup=WARMUP, near=near)
+            sampler = Sampler(tempered, warmup=warmup, near=near)
         return sampler.run(**run)
 
-    def climb(self, start: Draws) -> float:
-        """The log density that L-BFGS reaches from a value of every site."""
-        sizes = [x.size for x in start.values()]
-        units = np.repeat([self.units[site] for site in start], sizes)
-        lower = np.repeat([NEARLY_ZERO if self.is_positive(k) else -np.inf for k in start], sizes)
+    def climb(self, free: Free, start: Draws) -> float:
+        """The log density that L-BFGS reaches from a value of the `free` entries."""
+        with float64(self.call):
+            values = {k: np.array(x) for k, x in self.with_entries(free, start).items()}
+        places = {k: np.arange(values[k].size) if x is None else x for k, x in free.items()}
+        sizes = [len(entries) for entries in places.values()]
+        units = np.repeat([self.units[site] for site in free], sizes)
+        lower = np.repeat([NEARLY_ZERO if self.is_positive(k) else -np.inf for k in free], sizes)
 
-        def flat(values: Draws) -> np.ndarray:
-            return np.concatenate([np.ravel(values[site]) for site in start])
+        def flat(sites: Draws) -> np.ndarray:
+            return np.concatenate([np.ravel(sites[k])[entries] for k, entries in places.items()])
 
         def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
             parts = np.split(position * units, np.cumsum(sizes)[:-1])
-            values = {k: x.reshape(start[k].shape) for k, x in zip(start, parts, strict=True)}
+            for (site, entries), part in zip(places.items(), parts, strict=True):
+                values[site].flat[entries] = part
             value, gradient = self.value_and_gradient(values)
             return float(np.nan_to_num(-value, nan=np.inf)), -np.nan_to_num(flat(gradient)) * units
 
         bounds = optimize.Bounds(lower, np.inf)
-        found = optimize.minimize(loss, flat(start) / units, jac=True, bounds=bounds, options=CLIMB)
+        found = optimize.minimize(
+            loss, flat(values) / units, jac=True, bounds=bounds, options=CLIMB
+        )
         return -found.fun

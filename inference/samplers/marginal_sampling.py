@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from ..errors import warn
 from ..model.call import float64
@@ -13,7 +12,8 @@ from . import importance
 from .chains import Chains, Run
 from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
-from .nuts import QUIET_SECONDS, Sampler, warn_if_unmixed
+from .nuts import Sampler, warn_if_unmixed
+from .progress import progress_bar
 from .psis import MAX_K, pareto_k
 from .search import Effort, Landscape, search, shares
 from .target import Target
@@ -184,9 +184,7 @@ def _evaluate(
     n, done, call = len(points), 0, target.collapsed.analysis.call
     names = target.collapsed.sampled if rng is None else call.named("latent")
     logs, values = np.empty(n), {name: np.empty((n, *call.sites[name].shape)) for name in names}
-    with tqdm(
-        total=n, desc="fit", delay=0 if progress else QUIET_SECONDS, disable=progress is False
-    ) as bar:
+    with progress_bar(total=n, desc="fit", progress=progress) as bar:
         for heights, found in target.batches(points, rng):
             part = slice(done, done := done + len(heights))
             logs[part] = heights

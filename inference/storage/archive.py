@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-FORMAT = 2
+FORMAT = 3
+_READABLE = 2, FORMAT  # format 1 had no files
 LIBRARY = "numpyro-exact"
 _METADATA = "metadata.json"
 # How zipfile, json and NumPy complain of bytes that are not what was written.
@@ -84,7 +85,7 @@ def read(path: FilePath) -> Stored:
                 names = archive.namelist()
                 metadata = json.loads(archive.read(_METADATA)) if _METADATA in names else {}
                 ours = isinstance(metadata, dict) and metadata.get("library") == LIBRARY
-                arrays = _arrays(archive) if ours and metadata.get("format") == FORMAT else {}
+                arrays = _arrays(archive) if ours and metadata.get("format") in _READABLE else {}
         except _DAMAGE as error:
             raise damaged(path, error) from error
     if not ours:
@@ -100,7 +101,7 @@ def require_known_format(metadata: Mapping[str, Any], source: str) -> None:
             f"{source} was stored in format {version} by a later release, and this one reads up "
             f"to format {FORMAT}. Upgrade {LIBRARY}."
         )
-    if version != FORMAT:
+    if version not in _READABLE:
         raise damaged(source, ValueError(f"its format number is {version!r}"))
 
 

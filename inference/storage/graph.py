@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import numpy as np
-
 from ..graphs.alternation import Learned
 from ..graphs.field import Field
 from ..graphs.fit import LearnedGraph, Origin
@@ -43,6 +41,8 @@ def graph_content(graph: LearnedGraph) -> Content:
         "model": model_content(origin.model) | {"keywords": dict(origin.settings)},
         "nodes": list(graph.nodes),
         "laplacian": graph.laplacian,
+        "negative": graph.negative,
+        "node_scales": graph.node_scales,
         "stability": graph.stability,
         "readings": graph.readings,
         "signals": graph.signals,
@@ -69,6 +69,7 @@ def _mode_content(factors: FactorFit) -> Content:
         "readings": {"mean": field.mean, "precision": field.precision, "noise": field.noise},
         "scale": factors.scale,
         "sites": dict(factors.sites),
+        "form": factors.form,
     }
 
 
@@ -78,9 +79,8 @@ def graph_from(content: Content) -> Content:
     data = Centred(rows["count"], rows["means"], rows["rows"], rows["missing"], rows["constant"])
     factors = None if content["mode"] is None else _mode_from(content)
     plain = ("laplacian", "stability", "objective", "converged", "alpha", "beta", "noise_scale")
-    return {key: content[key] for key in plain} | {
+    return {key: content[key] for key in (*plain, "negative", "node_scales")} | {
         "nodes": tuple(content["nodes"]),
-        "signs": np.ones(len(content["nodes"]), int),
         "readings": _rows_from(content["readings"]),
         "signals": _rows_from(content["signals"]),
         "origin": Origin(BUILT_IN[model["name"]], model["keywords"], data, factors),
@@ -96,4 +96,4 @@ def _mode_from(content: Content) -> FactorFit:
     source, target, weight = (mode["edges"][key] for key in ("source", "target", "weight"))
     graph = Learned(source, target, weight, content["objective"], content["converged"])
     field = Field(*(mode["readings"][key] for key in ("mean", "precision", "noise")))
-    return FactorFit(graph, field, content["noise_scale"], mode["scale"], mode["sites"])
+    return FactorFit(graph, field, mode["scale"], mode["sites"], mode["form"])

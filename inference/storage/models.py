@@ -17,6 +17,7 @@ from ..model.fingerprint import reopen, watch
 from ..model.replay import size_of
 from ..model.watch import Watch
 from ..posteriors.fitted import Fitted
+from .common_mode_model import common_mode_graph
 from .values import encode
 
 Model = Callable[..., Any]
@@ -31,6 +32,7 @@ BUILT_IN: dict[str, Model] = {
     "graph_factor_analysis": ppl_models.graph_factor_analysis,
     "smooth_signals": ppl_models.smooth_signals,
     "log_degree": ppl_models.log_degree,
+    "common_mode_graph": common_mode_graph,
 }
 
 
