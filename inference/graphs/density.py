@@ -116,9 +116,9 @@ class Density:
                 found[site] = x / x.sum(axis=1, keepdims=True) if self.is_simplex(site) else x
         return found
 
-    def nearby(self, site: str, entries: np.ndarray, count: int, seed: int) -> np.ndarray:
+    def nearby(self, site: str, entries: Any, count: int, seed: int) -> np.ndarray:
         """Rough draws of some entries of a site, from the model's slope and curvature in each."""
-        value, rng = self.point[site], np.random.default_rng(seed)
+        value, rng = self.point[site], np.random.default_rng([seed, *site.encode()])
         step, slopes = NUDGE * self.units[site], self.value_and_gradient(self.point)[1][site]
         draws = np.empty((count, len(entries)))
         for column, entry in enumerate(entries):

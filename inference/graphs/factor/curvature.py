@@ -15,6 +15,7 @@ from .objective import Point
 
 ONE_BLOCK = 1000  # parameters, up to which the whole matrix is worth its cost
 BLOCK = 300  # beyond that: about as many as keep a block in the processor's cache
+ROUNDING = 1e-11  # of the diagonal, so that a block stays definite; it changes steps, not the mode
 
 
 class Curvature:
@@ -28,13 +29,17 @@ class Curvature:
         if problem.noise_scale is not None:
             scaled = scaled - point.noise[:, None] * whitening
         factors = product(point.factors.T, whitening)
-        # u is the row `left` of these less `sign` times the row `other`, and v likewise.
-        self._vectors = np.vstack([point.whitened_smooth, whitening, scaled, factors])
-        unit, factor = size + node, 3 * size + np.arange(len(factors))
-        self._left = values.filled(source, node, unit, unit, 0, unit[:, None], 0)
-        self._right = values.filled(source, node, size + unit, unit, 0, factor, 0)
-        self._other = values.filled(target, 0, 0, 0, 0, 0, 0)
-        self._sign = values.filled(sign, 0, 0, 0, 0, 0, 0)
+        smooth = point.whitened_smooth
+        edges = smooth[source] - sign[:, None] * smooth[target]
+        # An entry's u is the row `_left` of these, and its v the row `_right`.
+        self._vectors, self._factors = (
+            np.vstack([smooth, whitening, scaled, edges, factors]),
+            factors,
+        )
+        unit, edge = size + node, 3 * size + np.arange(len(edges))
+        factor = 3 * size + len(edges) + np.arange(len(factors))
+        self._left = values.filled(edge, node, unit, unit, 0, unit[:, None], 0)
+        self._right = values.filled(edge, node, size + unit, unit, 0, factor, 0)
         self._noise = NOISE_PRIOR[1] * (point.noise - LEAST_NOISE)
         own, shift = -OWN_PRIOR[1] * point.own / 2, self._noise / 2
         self._size = values.filled(-0.5, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
@@ -61,33 +66,31 @@ class Curvature:
 
     def matrix(self, entries: np.ndarray) -> np.ndarray:
         """The block of some entries of the flat values."""
-        point, sign, size = self.point, self._sign[entries, None], self._size[entries, None]
-        ends = np.stack([self._left[entries], self._right[entries], self._other[entries]])
-        used, (left, right, other) = np.unique(ends, return_inverse=True)
+        point, size = self.point, self._size[entries]
+        ends = np.stack([self._left[entries], self._right[entries]])
+        used, (left, right) = np.unique(ends, return_inverse=True)
         vectors = self._vectors[used]
-
-        def u_and_v(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """The combinations of rows that make up each entry's two vectors, c in the first."""
-            second = sign * rows[other]
-            return size * (rows[left] - second), rows[right] - second
-
-        with_u, with_v = u_and_v(product(vectors, vectors.T))
-        (matrix, mixed), vv = u_and_v(with_u.T.copy()), u_and_v(with_v.T.copy())[1]
-        matrix *= vv
-        matrix += mixed * mixed.T
+        gram = product(vectors, vectors.T)
+        with_u = gram[left] * size[:, None]
+        mixed = with_u.take(right, axis=1)
+        matrix = (
+            with_u.take(left, axis=1) * size * gram[right].take(right, axis=1) + mixed * mixed.T
+        )
         for level in np.flatnonzero(entries == self._level):
-            u, v = u_and_v(vectors)
+            u, v = size[:, None] * vectors[left], vectors[right]
             change = product(point.whitening.T * self._noise, point.whitening)
             matrix[level] = matrix[:, level] = np.einsum("ij,ij->i", product(u, change), v)
             matrix[level, level] = np.einsum("ij,ij->", change, change) / 2
         matrix *= point.problem.count
-        matrix.flat[:: len(entries) + 1] += point.prior_precision[entries]
+        matrix.flat[:: len(entries) + 1] += (
+            point.prior_precision[entries] + ROUNDING * matrix.diagonal()
+        )
         return matrix
 
     def solve_rest(self, gradient: np.ndarray) -> np.ndarray:
         """The inverse curvature times a gradient, in the loadings and in the offsets alone."""
         point, parts = self.point, self.point.values.like(gradient)
-        problem, factors = point.problem, self._vectors[3 * point.problem.size :]
+        problem, factors = point.problem, self._factors
         inner = (
             problem.count * factors @ factors.T + np.eye(len(factors)) / problem.reach.max() ** 2
         )

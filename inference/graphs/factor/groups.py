@@ -86,7 +86,7 @@ def upright_signs(data: Centred, groups: np.ndarray) -> np.ndarray | None:
         members = np.flatnonzero(groups == label)
         variances, axes = eigh(data.correlations[np.ix_(members, members)], subset_by_index=[0, 1])
         apart = np.exp(APART / np.sqrt(data.count - len(members)))
-        if label == sizes.argmax() and variances[1] < apart * max(variances[0], ROUNDING):
+        if label == sizes.argmax() and variances[1] < apart * max(abs(variances[0]), ROUNDING):
             return None
         signs[members] = np.where(axes[:, 0] * axes[:, 0].sum() < 0, -1, 1)
     return signs
