@@ -33,7 +33,7 @@ STEP_PRIOR = np.log(0.5), 0.75  # a step along an edge is from a ninth to twice 
 OWN_PRIOR = np.log(0.5), 1.5  # a node's own precision, which may be dwarfed by its edges
 NOISE_PRIOR = np.log(0.25), 0.6  # a noise variance: its sd is from 0.3 to 0.9 units
 GAIN_SPREAD = 0.25  # the sd of the nodes' log scales about their units
-LEAST_NOISE = 1e-8  # a variance, without which duplicated nodes would have an infinite density
+LEAST_NOISE = 1e-6  # a variance, without which duplicated nodes would have an infinite density
 
 
 class Form(TypedDict):
@@ -212,7 +212,9 @@ def _row_distribution(
     if noise_scale is None:
         shape = [size] if has_own_noise(form["own_scales"], len(anchors)) else []
         level = numpyro.sample("noise", dist.Normal().expand(shape).to_event())
-        noise = LEAST_NOISE + jnp.exp(NOISE_PRIOR[0] + NOISE_PRIOR[1] * level) * np.ones(size)
+        noise = (
+            jnp.exp(NOISE_PRIOR[0] + NOISE_PRIOR[1] * level) + LEAST_NOISE * (units / scales) ** 2
+        )
         numpyro.deterministic("noise_scale", jnp.exp(jnp.log(noise * scales**2).mean() / 2))
     else:
         noise = (noise_scale / scales) ** 2

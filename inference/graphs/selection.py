@@ -17,8 +17,8 @@ from .field import Field
 from .summary import Centred
 
 # The log density that may be left to gain at the mode: next to nothing where steps are cheap, and
-# elsewhere enough to put every parameter within a thousandth of its standard error.
-EXACT, CLOSE = 1e-14, 2e-7
+# elsewhere enough to put every parameter within a two-hundredth of its standard error.
+EXACT, CLOSE = 1e-14, 1e-5
 STEPS = 2000  # after which the fit is reported as not converged
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ppl_models.graph_factor import GAIN_SPREAD, LEAST_NOISE, NOISE_PRIOR, OWN_PRIOR
+from ppl_models.graph_factor import GAIN_SPREAD, NOISE_PRIOR, OWN_PRIOR
 
 from ...linalg.dense import product
 from .objective import Point
@@ -25,9 +25,8 @@ class Curvature:
         self.point, values, problem = point, point.values, point.problem
         size, (source, target, sign) = problem.size, point.pairs
         whitening, node = point.whitening, np.arange(size)
-        scaled = point.root  # a scale multiplies a row and a column of M, but not a given noise
-        if problem.noise_scale is not None:
-            scaled = scaled - point.noise[:, None] * whitening
+        # A scale multiplies a row and a column of M, but for its fixed noise.
+        scaled = point.root - point.fixed_noise[:, None] * whitening
         factors = product(point.factors.T, whitening)
         smooth = point.whitened_smooth
         edges = smooth[source] - sign[:, None] * smooth[target]
@@ -40,7 +39,7 @@ class Curvature:
         factor = 3 * size + len(edges) + np.arange(len(factors))
         self._left = values.filled(edge, node, unit, unit, 0, unit[:, None], 0)
         self._right = values.filled(edge, node, size + unit, unit, 0, factor, 0)
-        self._noise = NOISE_PRIOR[1] * (point.noise - LEAST_NOISE)
+        self._noise = NOISE_PRIOR[1] * point.fitted_noise
         own, shift = -OWN_PRIOR[1] * point.own / 2, self._noise / 2
         self._size = values.filled(-0.5, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
         self._level = len(source) + 3 * size

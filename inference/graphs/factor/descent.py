@@ -21,8 +21,8 @@ EXCHANGES = 3  # of the weights held at zero, in one block; the line search mend
 DAMPING = 1.0
 LONGEST = 2.0  # prior sds in one step, since most parameters are logarithms
 HALVINGS = 25  # of a step, after which it is too short to matter
-ROUNDING = 1e-13  # of the log density, for each reading
-SETTLED = 1e-5  # the gain in log density that may be left where rounding stops the descent
+ROUNDING = 2e-15  # of the log density, for each reading and each unit of the condition number
+SETTLED = 1e-3  # the gain in log density that may be left where rounding stops the descent
 
 Memory = deque[tuple[np.ndarray, np.ndarray]]  # steps, each with its change in the gradient
 
@@ -91,7 +91,8 @@ class _Search:
         """Move by the longest of step, step / 2, ... that gains enough. Says whether any does."""
         point, flat = self.point, self.point.values.flat()
         longest = LONGEST / np.abs(self._step[~self._weights]).max(initial=LONGEST)
-        slack = ROUNDING * point.problem.count * point.problem.size
+        condition = point.precision.diagonal().max() * point.covariance.diagonal().max()
+        slack = ROUNDING * point.problem.count * point.problem.size * condition
         for length in longest * 0.5 ** np.arange(HALVINGS):
             moved = flat + length * self._step
             clipped = self._weights & (moved < 0)

@@ -16,6 +16,7 @@ PROMISING = 0.7  # the share of its bar that a proposal must reach, as its score
 ROUGH, ROUGH_STEPS = 0.02, 8  # the log density a node that is left to gain while edges are chosen
 GROWING = 5  # rounds of adding edges in groups, where none is dropped in between
 FEWEST_ROUNDS, GROWTH = 3, 1.05  # among nodes that are alone; more follow while the edges grow so
+STIFFEST = 64  # times the ridge, to reach a `degree`; more would spoil the fit
 MOST_ROUNDS = 30  # which a dense graph or a high `degree` may take
 
 
@@ -51,6 +52,8 @@ class EdgeSearch:
                 break
             point = positive(refitted(self._proposed(point, 0, stiffness)))
             if len(point.values.weight) <= GROWTH * before:
+                if stiffness >= STIFFEST:
+                    break
                 stiffness *= 4  # which spreads the weight over more edges
         for spare in 1.1, 1.0:
             point = positive(refitted(thinned(point, np.inf, max(round(spare * wanted), 1))))

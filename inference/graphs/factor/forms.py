@@ -33,7 +33,8 @@ PERVASIVE = 2.0  # an eigenvalue of the correlations that no single edge can giv
 # The log likelihood that a factor must earn for each reading. With many rows any factor is
 # significant, and would take true edges away for a gain in prediction of under 2%.
 WORTHWHILE = 0.02
-EXPLAINED = 1 / 3  # the share of the edges that factors make needless, if they were the cause
+HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
+EXPLAINED = 0.5  # the share of the edges that factors make needless, if they were the cause
 SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get a finite weight
 
 
@@ -102,13 +103,23 @@ def _free(problem: Problem, search: EdgeSearch) -> Point:
     found = [_graph_first(empty, search)]
     if problem.size <= SMALL_GRAPH:
         found += _factors_first(empty, search)
-    return min(found, key=_practical_cost)
+    return min((x for x in found if _cost(x) <= _cost(found[0])), key=_practical_cost)
 
 
 def _cost(point: Point, least_price: float = 0.0) -> float:
     """Schwarz's criterion. An edge counts twice: for its weight, and for the choice of its pair."""
     price = max(np.log(point.problem.count) / 2, least_price)
-    return point.misfit + price * (point.values.loading.size + 2 * len(point.values.weight))
+    loadings = point.values.loading.size + (point.problem.size + 1) * _hubs(point)
+    return point.misfit + price * (loadings + 2 * len(point.values.weight))
+
+
+def _hubs(point: Point) -> int:
+    """The number of factors that are nearly one node. Such a factor costs as a star of edges does.
+
+    The two have the same likelihood, and a hub that can be named is the better account.
+    """
+    unexplained = np.sort(1 - np.sum(point.factors**2, axis=1) / point.covariance.diagonal())
+    return int(np.sum(unexplained < HUB * unexplained[point.factors.shape[1]]))
 
 
 def _practical_cost(point: Point) -> float:

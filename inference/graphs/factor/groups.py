@@ -77,7 +77,7 @@ def sums_to_zero(data: Centred, units: np.ndarray, groups: np.ndarray) -> bool:
 def upright_signs(data: Centred, groups: np.ndarray) -> np.ndarray | None:
     """The sign of each node in the direction in which its group varies least.
 
-    None unless that direction stands out in the largest group, as the constant does under L†.
+    None unless that direction stands out in the largest group and spreads over it, as under L†.
     """
     signs, sizes = np.ones(len(groups)), np.bincount(groups)
     if not SMALLEST <= sizes.max() < data.count:
@@ -86,7 +86,9 @@ def upright_signs(data: Centred, groups: np.ndarray) -> np.ndarray | None:
         members = np.flatnonzero(groups == label)
         variances, axes = eigh(data.correlations[np.ix_(members, members)], subset_by_index=[0, 1])
         apart = np.exp(APART / np.sqrt(data.count - len(members)))
-        if label == sizes.argmax() and variances[1] < apart * max(abs(variances[0]), ROUNDING):
+        stands_out = variances[1] > apart * max(abs(variances[0]), ROUNDING)
+        carriers = 1 / np.sum(axes[:, 0] ** 4)  # the number of nodes that the direction lies on
+        if label == sizes.argmax() and not (stands_out and carriers > 1 + len(members) / 3):
             return None
         signs[members] = np.where(axes[:, 0] * axes[:, 0].sum() < 0, -1, 1)
     return signs

@@ -26,6 +26,8 @@ from ..dual import node_sums
 from ..field import fill
 from ..summary import Centred
 
+SINGULAR = 1e13  # a condition number at which an inverse has no digits worth keeping
+
 
 class Parameters(NamedTuple):
     """The model's latent sites, with the weights in place of their strengths.
@@ -131,13 +133,20 @@ class Point:
         return np.exp(GAIN_SPREAD * self.values.gain)
 
     @cached_property
+    def fixed_noise(self) -> np.ndarray:
+        """The part of each node's noise variance that does not grow with its scale."""
+        given = self.problem.noise_scale
+        return (LEAST_NOISE if given is None else (given / self.problem.units) ** 2) / self.gains**2
+
+    @cached_property
+    def fitted_noise(self) -> np.ndarray:
+        level = NOISE_PRIOR[0] + NOISE_PRIOR[1] * (self.values.noise + self.values.shared_noise)
+        return np.exp(level) * (self.problem.noise_scale is None)
+
+    @property
     def noise(self) -> np.ndarray:
         """ψ, each node's noise variance."""
-        problem, values = self.problem, self.values
-        if problem.noise_scale is not None:
-            return (problem.noise_scale / problem.units / self.gains) ** 2
-        level = values.noise + values.shared_noise
-        return LEAST_NOISE + np.exp(NOISE_PRIOR[0] + NOISE_PRIOR[1] * level)
+        return self.fixed_noise + self.fitted_noise
 
     @property
     def factors(self) -> np.ndarray:
@@ -152,7 +161,10 @@ class Point:
         precision[source, target] -= sign * weight
         precision[target, source] -= sign * weight
         precision.flat[:: size + 1] += node_sums(size, source, target, weight) + self.own
-        return inverse_and_root(precision)[0] - null
+        smooth = inverse_and_root(precision)[0]
+        if smooth.diagonal().max() * precision.diagonal().max() > SINGULAR:
+            raise np.linalg.LinAlgError("only rounding holds a group together")
+        return smooth - null
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -217,19 +229,19 @@ class Point:
         return self.misfit + float(np.sum(self.prior_precision * self.values.flat() ** 2)) / 2
 
     @cached_property
-    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The derivative of a row's misfit in each log scale, and twice that in M."""
-        scaled = product(self.precision, self.squares)
-        return 1 - scaled.diagonal(), self.precision - product(scaled, self.precision)
+    def _halves_of_pull(self) -> tuple[np.ndarray, np.ndarray]:
+        """HP and H − HPC, for the precision P and the mean square C.
 
-    @cached_property
-    def _half_pull(self) -> np.ndarray:
-        return product(self.smooth, self._slopes[1])
+        HP is of modest size even where P is huge, so taking it first keeps the digits.
+        """
+        filtered = product(self.smooth, self.precision)
+        return filtered, self.smooth - product(filtered, self.squares)
 
     @cached_property
     def pull(self) -> np.ndarray:
         """N, where raising the weight along b raises a row's log likelihood by bᵀNb / 2."""
-        return product(self._half_pull, self.smooth)
+        filtered, rest = self._halves_of_pull
+        return product(filtered, rest.T)
 
     @cached_property
     def whitened_smooth(self) -> np.ndarray:
@@ -243,20 +255,23 @@ class Point:
     @cached_property
     def gradient(self) -> np.ndarray:
         """Of `value`. With gaps, it is the expected gradient of the whole rows."""
-        problem, (by_scale, slope) = self.problem, self._slopes
-        by_noise = NOISE_PRIOR[1] * slope.diagonal() * (self.noise - LEAST_NOISE) / 2
-        if problem.noise_scale is not None:  # which does not grow with a node's scale
-            by_scale = by_scale - slope.diagonal() * self.noise
-        source, target, sign = self.pairs  # only these entries of `pull` are needed
-        own = np.einsum("ij,ij->i", self._half_pull, self.smooth)
-        across = np.einsum("ij,ij->i", self._half_pull[source], self.smooth[target])
+        problem, scaled = self.problem, product(self.precision, self.squares)
+        by_variance = self.precision.diagonal() - np.einsum("ij,ij->i", scaled, self.precision)
+        by_noise = NOISE_PRIOR[1] * by_variance * self.fitted_noise / 2
+        by_scale = 1 - scaled.diagonal() - by_variance * self.fixed_noise
+        # Of `pull`, only the diagonal and the entries at the edges are needed.
+        (source, target, sign), (filtered, rest) = self.pairs, self._halves_of_pull
+        own = np.einsum("ij,ij->i", filtered, rest)
+        across = np.einsum("ij,ij->i", filtered[source], rest[target])
+        across += np.einsum("ij,ij->i", filtered[target], rest[source])
+        factors = product(self.precision, self.factors)
         one_row = Parameters(
-            weight=sign * across - (own[source] + own[target]) / 2,
+            weight=(sign * across - own[source] - own[target]) / 2,
             own_precision=-OWN_PRIOR[1] * self.own * own / 2,
             gain=GAIN_SPREAD * by_scale,
             noise=by_noise,
             shared_noise=by_noise.sum(keepdims=True),
-            loading=problem.reach * product(slope, self.factors),
+            loading=problem.reach * (factors - product(scaled, factors)),
             offset=-np.einsum("ij,j", self.precision, self._moments[1] / problem.count)
             / self.gains,
         )

@@ -18,12 +18,12 @@ from .objective import Pairs, Point
 # Where nodes are alone, an edge must be this many standard errors from zero, which chance gives
 # once in 1,000 pairs. Past 230 nodes the bar rises, so that few nodes have a false edge.
 SIGNIFICANT = 3.3
-# A pair that shares a neighbour is likelier to be an edge, so it needs only this many, and this
-# share of the heaviest weight at one of its ends.
-SUGGESTIVE, NOTICEABLE = 0.7, 0.1
-FIRM = 1.5  # times the bar, that the other two sides must reach if no edge could stand in for them
+# In a graph whose significant edges often close triangles, a pair that shares a neighbour is likely
+# to be an edge. It then needs only a few standard errors, and a share of the heaviest weight at one
+# of its ends.
+CLUSTERED, SUGGESTIVE, NOTICEABLE = 0.15, 0.7, 0.3
 # Within a group, an edge stays if it has this share of the typical weight, or is this many
-# standard errors from zero. These four were tuned for the edges' accuracy (benchmarks/graphs.py).
+# standard errors from zero. These two were tuned for the edges' accuracy (benchmarks/graphs.py).
 HEAVY, CLEAR = 0.4, 2.5
 DISCOUNT = 0.8  # of a score from the likelihood ratio, which overstates a light edge by a seventh
 SHIFT = 1.0  # prior sds by which a node's own precision may make up for dropped edges, unfitted
@@ -50,7 +50,11 @@ def thinned(point: Point, bar: float = 1.0, fewest: int = 0) -> Point:
         covariances.append(inverse_and_root(matrix)[0])
         variances[block], informations[block] = covariances[-1].diagonal(), matrix.diagonal()
         home[block] = number
-    merits = _in_groups(point) if grouped else _among_the_alone(point, informations[:count])
+    merits = (
+        _in_groups(point)
+        if grouped
+        else _among_the_alone(point, variances[:count], informations[:count])
+    )
     keep = np.ones(count, bool)
     for _ in range(count - fewest):
         merit = np.where(keep, merits(values[:count], np.where(keep, variances[:count], 1)), np.inf)
@@ -63,10 +67,10 @@ def thinned(point: Point, bar: float = 1.0, fewest: int = 0) -> Point:
         variances[block], keep[worst] = covariance.diagonal(), False
     if keep.all():
         return point
-    moved, own = point.values.like(values), point.values.own_precision
+    moved, weight, own = point.values.like(values), point.values.weight, point.values.own_precision
     return _restricted(
         point.with_values(
-            weight=np.maximum(moved.weight, point.values.weight / 2),
+            weight=np.clip(moved.weight, weight / 2, weight + weight[~keep].sum()),
             own_precision=np.clip(moved.own_precision, own - SHIFT, own + SHIFT),
         ),
         keep,
@@ -122,8 +126,11 @@ def _in_groups(point: Point) -> Merits:
     return merits
 
 
-def _among_the_alone(point: Point, informations: np.ndarray) -> Merits:
-    """An edge must be significant, or else close a triangle. `informations` are the weights'."""
+def _among_the_alone(point: Point, variances: np.ndarray, informations: np.ndarray) -> Merits:
+    """An edge must be significant, or else close a triangle.
+
+    `variances` are the weights', and `informations` their precisions if all else were known.
+    """
     size, pairs, fitted = point.problem.size, point.pairs, point.values.weight
     # A heavy edge can have a large standard error, and yet be sure. The likelihood ratio of
     # dropping it shows that, so it counts as the weight that would give the same ratio.
@@ -134,8 +141,9 @@ def _among_the_alone(point: Point, informations: np.ndarray) -> Merits:
     bar, ends, heaviest = significant(size), np.array(pairs[:2]), np.zeros(size)
     np.maximum.at(heaviest, ends.ravel(), np.tile(fitted, 2))
     noticeable = NOTICEABLE * heaviest[ends].min(axis=0)
-    firm = pairs.select(boost * fitted * np.sqrt(informations) > FIRM * bar)
-    near = share_a_neighbour(size, firm)[*ends] & (pairs.sign > 0)
+    firm = boost * fitted > bar * np.sqrt(variances)
+    near = share_a_neighbour(size, pairs.select(firm))[*ends] & (pairs.sign > 0)
+    near &= np.sum(near & firm) > CLUSTERED * firm.sum()
 
     def merits(weight: np.ndarray, variances: np.ndarray) -> np.ndarray:
         scores = boost * weight / np.sqrt(variances)

@@ -31,7 +31,7 @@ class InverseDistanceLearner(Learner):
     def require_settings(self, size, settings):
         pass
 
-    def learn(self, data, nodes, settings, independent):
+    def learn(self, data, nodes, settings):
         *ends, distances = pairs_and_distances(
             data.rows, settings["allowed"], settings["forbidden"]
         )
