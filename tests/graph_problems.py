@@ -48,6 +48,27 @@ def field(size: int, rows: int, seed: int = 0) -> np.ndarray:
     return rng.standard_normal((rows, 200)) @ waves / 10 + 0.1 * rng.standard_normal((rows, size))
 
 
+def on_a_tree(rng: Any, rows: int, size: int, correlation: float) -> np.ndarray:
+    """Nodes of unit variance, each of which follows one before it."""
+    signals = rng.standard_normal((rows, size))
+    for node in range(1, size):
+        signals[:, node] *= np.sqrt(1 - correlation**2)
+        signals[:, node] += correlation * signals[:, rng.integers(node)]
+    return signals
+
+
+def with_gains(signals: np.ndarray, seed: int = 0) -> np.ndarray:
+    """The signals with a log-normal gain and a random sign on each node."""
+    rng, size = np.random.default_rng(seed), signals.shape[1]
+    return signals * rng.lognormal(0, 0.7, size) * rng.choice([-1, 1], size)
+
+
+def across_blocks(found: np.ndarray, blocks: list[np.ndarray]) -> np.ndarray:
+    """The entries of a matrix over nodes at the pairs that lie in different blocks of columns."""
+    labels = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
+    return found[labels[:, None] < labels]
+
+
 def with_gaps(signals: Any, share: float = 0.1, seed: int = 0) -> Any:
     return signals + np.where(np.random.default_rng(seed).random(signals.shape) < share, np.nan, 0)
 

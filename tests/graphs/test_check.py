@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ppl_inference import cross_check, learn_graph
+from ppl_inference.graphs import check as graph_check
 from ppl_inference.graphs.learners import LEARNERS
 from ppl_models import graph_factor_analysis, log_degree, smooth_signals
 
@@ -25,9 +26,31 @@ def test_a_fit_agrees_and_wrong_graphs_disagree(model):
     assert cross_check(replace(fit, laplacian=1.01 * fit.laplacian)).verdict == "disagree"
 
 
-def test_a_large_graph_is_judged_by_its_gradient_alone():
+@pytest.mark.parametrize("model", LEARNERS)
+def test_a_large_graph_is_sampled_by_neighbourhoods(model):
+    signals = problems.with_gaps(problems.field(64, 80), 0.005) * np.geomspace(1, 9, 64)
+    fit = learn_graph(model, signals, degree=4)
+    check = cross_check(fit)
+    assert check.verdict == "agree" and f"of the {len(fit.edges)} edges" in check.reason
+    assert cross_check(problems.with_moved_edges(fit, 0.05)).verdict == "disagree"
+
+
+def test_the_neighbourhoods_alone_notice_a_fit_that_is_no_mode(monkeypatch):
+    fit = learn_graph(log_degree, problems.field(60, 200), degree=4)
+    monkeypatch.setattr(graph_check, "STATIONARY", np.inf)
+    assert cross_check(replace(fit, laplacian=1.5 * fit.laplacian)).verdict == "disagree"
+
+
+def test_a_wrong_sign_disagrees():
+    fit = learn_graph(
+        graph_factor_analysis, problems.on_a_tree(np.random.default_rng(0), 200, 4, -0.6)
+    )
+    assert len(fit.negative) == 3
+    assert cross_check(replace(fit, negative=fit.negative[1:])).verdict == "disagree"
+
+
+def test_wrong_signals_and_a_wrong_penalty_disagree():
     fit = learn_graph(smooth_signals, problems.field(60, 20), degree=4)
-    assert "stationary" in cross_check(fit).reason and cross_check(fit).verdict == "inconclusive"
     assert cross_check(replace(fit, signals=fit.readings)).verdict == "disagree"
     assert cross_check(replace(fit, beta=1.05 * fit.beta)).verdict == "disagree"
 

@@ -1,6 +1,7 @@
 """What holds for every learner: invariance, prior knowledge, gaps, and bad input."""
 
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -68,8 +69,8 @@ def test_forms_of_input_agree(signals, model):
 
 
 @every_model
-def test_allowed_and_forbidden_edges(signals, model):
-    frame = pd.DataFrame(signals, columns=NAMES)
+def test_allowed_and_forbidden_edges(model):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 12)).cumsum(1), columns=NAMES)
     best = tuple(learn_graph(model, frame).edges.loc[0, ["source", "target"]])
     assert not learn_graph(model, frame, forbidden=nx.Graph([best])).to_networkx().has_edge(*best)
     rings = nx.union(nx.cycle_graph(sorted(NAMES[::2])), nx.cycle_graph(NAMES[1::2]))
@@ -127,12 +128,12 @@ def test_bad_signals_are_named(signals, model, change, message):
 
 
 @every_model
-def test_odd_nodes_get_a_warning(signals, model):
+def test_duplicates_get_a_warning_and_other_units_need_none(signals, model):
     frame = pd.DataFrame(signals, columns=NAMES)
     with pytest.warns(UserWarning, match="nodes 'a', 'copy' are duplicates"):
         assert learn_graph(model, frame.assign(copy=frame.a)).to_networkx().has_edge("a", "copy")
-    with pytest.warns(UserWarning, match="node 'd' varies over"):
-        assert np.isfinite(learn_graph(model, frame.assign(d=1000 * frame.d)).signals).all()
+    with warnings.catch_warnings(action="error"):
+        assert learn_graph(model, frame.assign(d=1000 * frame.d)).standardized
 
 
 @pytest.mark.parametrize(
@@ -149,6 +150,8 @@ def test_odd_nodes_get_a_warning(signals, model):
         (smooth_signals, {"forbidden": nx.Graph([(0, "x")])}, "node 'x'"),
         (smooth_signals, {"forbidden": np.ones((3, 3))}, "3 nodes, but 12"),
         (smooth_signals, {"forbidden": np.ones((12, 12))}, "leave no pair"),
+        (log_degree, {"standardize": "yes"}, "standardize is 'yes'"),
+        (graph_factor_analysis, {"form": {}}, "form is what learn_graph chooses"),
         (graph_factor_analysis, {"noise_scale": 0}, "noise_scale is 0"),
         (graph_factor_analysis, {"laplacian": nx.path_graph(12)}, "no graph to learn"),
     ],
@@ -161,8 +164,8 @@ def test_bad_settings_are_named(signals, model, keywords, message):
 def test_other_models_and_sizes_past_the_limits_are_refused(signals):
     with pytest.raises(TypeError, match="cannot solve <lambda>"):
         learn_graph(lambda x: smooth_signals(x), signals)
-    with pytest.raises(ValueError, match="takes 500 nodes at most"):
-        learn_graph(graph_factor_analysis, np.zeros((3, 501)))
+    with pytest.raises(ValueError, match="takes 2,000 nodes at most"):
+        learn_graph(graph_factor_analysis, np.zeros((3, 2001)))
     with pytest.raises(ValueError, match="takes 200,000 nodes at most"):
         learn_graph(smooth_signals, np.zeros((3, 200_001)))
 

@@ -12,6 +12,16 @@ from ppl_inference import fit
 from ppl_models import graph_factor_analysis
 
 
+def test_independent_pairs_are_improbable_and_a_negative_one_is_found():
+    signals = np.random.default_rng(0).standard_normal((5000, 6)) * np.geomspace(1, 100, 6)
+    signals[:, 1] -= 3 * signals[:, 0]
+    post = fit(graph_factor_analysis, signals, draws=200, chains=2)
+    best = post.edges.iloc[0]
+    assert (best.source, best.target, best.sign) == (0, 1, -1) and best.probability > 0.9
+    assert post.edges.probability[1:].max() < 0.6
+    assert post.call.sites["signals"].shape == (5000, 6)  # though the chains pooled the rows
+
+
 def test_the_posterior_gives_each_pair_an_interval_and_a_probability():
     truth, names = nx.to_numpy_array(nx.path_graph(6)), list("fedcba")
     signals = problems.signals_on(truth, 200, np.random.default_rng(0), noise=0.3)

@@ -35,7 +35,7 @@ def test_a_posterior_over_graphs_warns_of_rows_in_time_order():
 @pytest.mark.parametrize(
     ("message", "signals", "settings"),
     [
-        ("varies over", SIGNALS * [1, 1, 1, 1, 1, 1000], {}),
+        ("varies over", SIGNALS * [1, 1, 1, 1, 1, 1000], {"standardize": False}),
         ("are duplicates", SIGNALS[:, [0, 1, 2, 3, 3]], {}),
         (
             "mostly gaps",

@@ -7,6 +7,7 @@ import pytest
 
 from ppl_inference import learn_graph
 from ppl_inference.graphs.learners import LEARNERS
+from ppl_models import graph_factor_analysis, log_degree, smooth_signals
 
 
 @pytest.mark.parametrize("model", LEARNERS)
@@ -21,7 +22,15 @@ def test_true_edges_are_stable(model):
         fit.with_stability(block=200)
 
 
-@pytest.mark.parametrize("model", LEARNERS)
+def test_one_pair_among_independent_nodes_is_stable_and_progress_shows(capsys):
+    signals = np.random.default_rng(0).standard_normal((200, 20))
+    signals[:, 1] -= signals[:, 0]
+    fit = learn_graph(graph_factor_analysis, signals).with_stability(3, progress=True)
+    assert fit.stability[0, 1] == 1 and fit.stability.sum() < 3
+    assert "3/3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("model", [smooth_signals, log_degree])
 def test_the_settings_for_half_of_the_rows_ask_for_the_same_graph(signals, model):
     doubled = learn_graph(model, np.tile(signals, (2, 1)), degree=3)
     half = learn_graph(model, signals, **LEARNERS[model].settings_for_share(doubled, 0.5))

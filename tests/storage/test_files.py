@@ -288,7 +288,7 @@ def test_damage_anywhere_is_refused_or_harmless(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, _: m.update(format=3), "format 3 by a later release.*Upgrade"),
+        (lambda m, _: m.update(format=4), "format 4 by a later release.*Upgrade"),
         (lambda m, _: m.update(format="two"), "damaged"),
         (lambda m, _: m.pop("closed_form"), "damaged"),
         (lambda m, _: m["model"].update(name="no.such_model"), "damaged"),
@@ -318,8 +318,8 @@ def test_foreign_files_and_newer_pickles_are_refused(path):
     with pytest.raises(FileNotFoundError):
         load(path.with_name("absent"))
     restore, (metadata, *rest) = made("plain").__reduce__()
-    with pytest.raises(ValueError, match="format 3 by a later release"):
-        restore(metadata | {"format": 3}, *rest)
+    with pytest.raises(ValueError, match="format 4 by a later release"):
+        restore(metadata | {"format": 4}, *rest)
 
 
 @pytest.mark.parametrize("error", [OSError("disk full"), KeyboardInterrupt()])

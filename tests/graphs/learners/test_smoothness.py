@@ -107,6 +107,32 @@ def test_the_synthetic_protocol_is_reproduced():
         )
 
 
+@pytest.mark.parametrize("model", [smooth_signals, log_degree])
+def test_nodes_are_put_on_one_scale_where_the_data_call_for_it(model):
+    signals = problems.with_gaps(problems.field(20, 150), 0.03)
+    gains = np.random.default_rng(0).lognormal(0, 2, 20)
+    even, fit = learn_graph(model, signals, standardize=True), learn_graph(model, signals * gains)
+    assert fit.standardized and not learn_graph(model, signals).standardized
+    np.testing.assert_allclose(weights_of(fit), weights_of(even), atol=1e-6)
+    np.testing.assert_allclose(fit.signals / gains, even.signals, atol=1e-6)
+    assert fit.score(signals * gains) + np.log(gains) @ np.isfinite(signals).mean(
+        0
+    ) == pytest.approx(even.score(signals), abs=1e-3)
+    penalty = {"alpha": fit.alpha, "beta": fit.beta}
+    again = learn_graph(model, signals * gains, **penalty, standardize=True)
+    np.testing.assert_allclose(weights_of(again), weights_of(fit), atol=1e-9)
+    with pytest.warns(UserWarning, match="varies over 30 times.*standardize=True"):
+        assert not learn_graph(model, signals * gains, **penalty).standardized
+    # Under L† a node's variance tells its degree.
+    assert not learn_graph(model, problems.synthetic("Barabási–Albert", 0)[0]).standardized
+
+
+def test_many_isolated_nodes_are_named():
+    signals = problems.field(20, 150) * np.repeat([1, 6], 10)
+    with pytest.warns(UserWarning, match=r"node 1\d, .* has no edge"):
+        learn_graph(smooth_signals, signals, standardize=False)
+
+
 def test_log_degree_in_large_units(signals):
     fits = [learn_graph(log_degree, unit * signals, alpha=1, beta=1) for unit in (1e2, 1e6)]
     assert all(fit.converged and fit.laplacian.diagonal().min() > 0 for fit in fits)
@@ -117,5 +143,5 @@ def test_log_degree_in_large_units(signals):
 def test_log_degree_keeps_a_distant_node_attached(signals, factor):
     signals[:, 4] *= factor
     with pytest.warns(UserWarning, match="node 4 varies"):
-        fit = learn_graph(log_degree, signals, degree=3)
+        fit = learn_graph(log_degree, signals, degree=3, standardize=False)
     assert fit.converged and fit.laplacian.diagonal().min() > 0
