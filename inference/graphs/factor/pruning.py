@@ -21,7 +21,7 @@ SIGNIFICANT = 3.3
 # In a graph whose significant edges often close triangles, a pair that shares a neighbour is likely
 # to be an edge. It then needs only a few standard errors, and a share of the heaviest weight at one
 # of its ends.
-CLUSTERED, SUGGESTIVE, NOTICEABLE = 0.15, 0.7, 0.3
+CLUSTERED, SUGGESTIVE, NOTICEABLE = 0.15, 0.7, 0.2
 # Within a group, an edge stays if it has this share of the typical weight, or is this many
 # standard errors from zero. These two were tuned for the edges' accuracy (benchmarks/graphs.py).
 HEAVY, CLEAR = 0.4, 2.5

@@ -1,0 +1,109 @@
+"""Share what the nodes have in common between edges and factors, in the free form.
+
+Edges can mimic a factor, and a factor can take over true edges. So the graph comes first. Factors
+replace it only where they make many of its edges needless, and otherwise carry what it leaves.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import eigh
+
+from ...linalg.dense import product
+from .edges import EdgeSearch, pruned, refitted
+from .objective import Point
+
+MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor identified
+# Nodes up to which edges and factors pass for one another so well that a fit is also begun from
+# factors. In a larger graph each factor shows by itself, and the trial would double the time.
+SMALL_GRAPH = 100
+FIRST_FACTORS = 4  # at most, in such a beginning
+PERVASIVE = 2.0  # an eigenvalue of the correlations that no single edge can give
+# Factors are the cause of the edges if they save this many for each node, or this share of all.
+SAVED_A_NODE, SAVED_SHARE = 0.5, 2 / 3
+# The log likelihood that any other factor must earn for each reading. With many rows every factor
+# is significant, also one that improves predictions by under 2%.
+WORTHWHILE = 0.02
+HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
+
+
+def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
+    """From a point that has neither, to about the best balance of the two."""
+    graph, size = search.refine(empty), empty.problem.size
+    rivals = [
+        *_factors_after(graph),
+        *(_factors_first(empty, search) if size <= SMALL_GRAPH else ()),
+    ]
+    rival = min([graph, *rivals], key=_cost)
+    if _explains(rival, graph):
+        rival = search.refine(rival)
+    point = rival if _explains(rival, graph) else graph
+    price = size * max(_price(point), WORTHWHILE * point.problem.count)
+    while _has_room(point):
+        trial = refitted(_with_another_factor(point))
+        if point.misfit - trial.misfit < price * (1 + _hubs(trial)):
+            break
+        point = trial
+    return point
+
+
+def _has_room(point: Point) -> bool:
+    return point.factors.shape[1] < min(MAX_FACTORS, point.problem.size // NODES_A_FACTOR)
+
+
+def _explains(rival: Point, graph: Point) -> bool:
+    edges = len(graph.values.weight)
+    saved = edges - len(rival.values.weight)
+    return rival is not graph and saved >= min(
+        SAVED_A_NODE * graph.problem.size, SAVED_SHARE * edges
+    )
+
+
+def _price(point: Point) -> float:
+    """The log likelihood that a parameter must earn, by Schwarz's criterion."""
+    return np.log(point.problem.count) / 2
+
+
+def _cost(point: Point) -> float:
+    """An edge counts twice: for its weight, and for the choice of its pair."""
+    loadings = point.values.loading.size + (point.problem.size + 1) * _hubs(point)
+    return point.misfit + _price(point) * (loadings + 2 * len(point.values.weight))
+
+
+def _hubs(point: Point) -> int:
+    """The number of factors that are nearly one node. Such a factor costs as a star of edges does.
+
+    The two have the same likelihood, and a hub that can be named is the better account.
+    """
+    unexplained = np.sort(1 - np.sum(point.factors**2, axis=1) / point.covariance.diagonal())
+    return int(np.sum(unexplained < HUB * unexplained[point.factors.shape[1]]))
+
+
+def _factors_after(point: Point) -> Iterator[Point]:
+    """Add one factor after another to a graph, and drop the edges that they explain."""
+    size = point.problem.size
+    while _has_room(point):
+        trial = pruned(refitted(_with_another_factor(point)))
+        if _cost(trial) >= _cost(point) or (size > SMALL_GRAPH and not _explains(trial, point)):
+            break
+        yield (point := trial)
+
+
+def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
+    """For each count of pervasive factors, fit those and then a graph of what is left."""
+    point, size = empty, empty.problem.size
+    chance = (1 + np.sqrt(size / empty.problem.count)) ** 2  # Marchenko and Pastur's edge
+    pervasive = np.sum(np.linalg.eigvalsh(empty.problem.data.correlations) > max(PERVASIVE, chance))
+    for _ in range(min(pervasive, FIRST_FACTORS, size // NODES_A_FACTOR)):
+        point = refitted(_with_another_factor(point))
+        yield search.refine(point)
+
+
+def _with_another_factor(point: Point) -> Point:
+    """A new factor along the direction whose variance the point most understates."""
+    whitened = product(product(point.whitening.T, point.squares), point.whitening)
+    excess, direction = eigh(whitened, subset_by_index=[len(whitened) - 1] * 2)
+    factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))
+    return point.with_values(
+        loading=np.hstack([point.values.loading, factor / point.problem.reach])
+    )
