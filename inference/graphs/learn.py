@@ -110,15 +110,17 @@ def find_mode(problem: Problem) -> Mode:
     if np.all(mode.node_scales == 1) and not learner.tests_edges:
         warn_of_odd_scales(problem.data, problem.nodes)
     has_edges = len(mode.graph.weight) > 0
-    if all(settings[name] is None for name in learner.density_settings):
-        if not has_edges or (not learner.tests_edges and looks_independent(problem.data)):
-            warn(
-                "signals: the nodes look independent, apart from anything that moves them all, so "
-                f"the graph {'may be pure chance' if has_edges else 'has no edges'}. More rows may "
-                "show a dependence; degree= asks for edges regardless."
-            )
-        elif not learner.tests_edges and settings["allowed"] is None:
-            _warn_of_isolated_nodes(mode, problem.nodes)
+    data_decide = all(settings[name] is None for name in learner.density_settings)
+    if data_decide and (
+        not has_edges or (not learner.tests_edges and looks_independent(problem.data))
+    ):
+        warn(
+            "signals: the nodes look independent, apart from anything that moves them all, so the "
+            f"graph {'may be pure chance' if has_edges else 'has no edges'}. More rows may show a "
+            "dependence; degree= asks for edges regardless."
+        )
+    elif not learner.tests_edges and settings["allowed"] is None:
+        _warn_of_isolated_nodes(mode, problem.nodes)
     wanted, found = settings["degree"], 2 * len(mode.graph.weight) / len(problem.nodes)
     if wanted is not None and abs(found - wanted) > DEGREE_MISS * wanted:
         warn(f"degree is {wanted}, but the nearest graph has {found:.3g}.")

@@ -73,7 +73,7 @@ def test_allowed_and_forbidden_edges(model):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 12)).cumsum(1), columns=NAMES)
     best = tuple(learn_graph(model, frame).edges.loc[0, ["source", "target"]])
     assert not learn_graph(model, frame, forbidden=nx.Graph([best])).to_networkx().has_edge(*best)
-    rings = nx.union(nx.cycle_graph(sorted(NAMES[::2])), nx.cycle_graph(NAMES[1::2]))
+    rings = nx.union(nx.cycle_graph(sorted(NAMES[:6])), nx.cycle_graph(NAMES[6:]))
     fit = learn_graph(model, frame, allowed=rings)
     assert len(fit.edges) and all(rings.has_edge(*edge) for edge in fit.to_networkx().edges)
     for mask in nx.to_numpy_array(rings, NAMES) > 0, nx.to_pandas_adjacency(rings) > 0:

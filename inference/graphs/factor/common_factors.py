@@ -24,23 +24,28 @@ SAVED_A_NODE, SAVED_SHARE = 0.5, 2 / 3
 # The log likelihood that any other factor must earn for each reading. With many rows every factor
 # is significant, also one that improves predictions by under 2%.
 WORTHWHILE = 0.02
+DECISIVE = 0.1  # and that by which a fit begun from factors wins, whatever it saves
 HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
 
 
 def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
     """From a point that has neither, to about the best balance of the two."""
     graph, size = search.refine(empty), empty.problem.size
-    rivals = [
-        *_factors_after(graph),
-        *(_factors_first(empty, search) if size <= SMALL_GRAPH else ()),
-    ]
-    rival = min([graph, *rivals], key=_cost)
+    fresh = list(_factors_first(empty, search)) if size <= SMALL_GRAPH else []
+    rival = min([graph, *_factors_after(graph), *fresh], key=_cost)
     if _explains(rival, graph):
         rival = search.refine(rival)
-    point = rival if _explains(rival, graph) else graph
-    price = size * max(_price(point), WORTHWHILE * point.problem.count)
+    point = _with_worthwhile_factors(rival if _explains(rival, graph) else graph)
+    # With few rows a graph may show too few edges to save, and still be much the worse account.
+    bar = _cost(point) - DECISIVE * size * empty.problem.count
+    return min((other for other in fresh if _cost(other) < bar), key=_cost, default=point)
+
+
+def _with_worthwhile_factors(point: Point) -> Point:
+    """Add factors for what the edges leave, and keep the edges."""
+    price = point.problem.size * max(_price(point), WORTHWHILE * point.problem.count)
     while _has_room(point):
-        trial = refitted(_with_another_factor(point))
+        trial = _with_another_factor(point)
         if point.misfit - trial.misfit < price * (1 + _hubs(trial)):
             break
         point = trial
@@ -83,7 +88,7 @@ def _factors_after(point: Point) -> Iterator[Point]:
     """Add one factor after another to a graph, and drop the edges that they explain."""
     size = point.problem.size
     while _has_room(point):
-        trial = pruned(refitted(_with_another_factor(point)))
+        trial = pruned(_with_another_factor(point))
         if _cost(trial) >= _cost(point) or (size > SMALL_GRAPH and not _explains(trial, point)):
             break
         yield (point := trial)
@@ -95,15 +100,14 @@ def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
     chance = (1 + np.sqrt(size / empty.problem.count)) ** 2  # Marchenko and Pastur's edge
     pervasive = np.sum(np.linalg.eigvalsh(empty.problem.data.correlations) > max(PERVASIVE, chance))
     for _ in range(min(pervasive, FIRST_FACTORS, size // NODES_A_FACTOR)):
-        point = refitted(_with_another_factor(point))
+        point = _with_another_factor(point)
         yield search.refine(point)
 
 
 def _with_another_factor(point: Point) -> Point:
-    """A new factor along the direction whose variance the point most understates."""
+    """The fit with one more factor, begun along the direction whose variance is most understated."""
     whitened = product(product(point.whitening.T, point.squares), point.whitening)
     excess, direction = eigh(whitened, subset_by_index=[len(whitened) - 1] * 2)
     factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))
-    return point.with_values(
-        loading=np.hstack([point.values.loading, factor / point.problem.reach])
-    )
+    loading = np.hstack([point.values.loading, factor / point.problem.reach])
+    return refitted(point.with_values(loading=loading))

@@ -39,10 +39,12 @@ def best_form(data: Centred, search: EdgeSearch, noise_scale: float | None) -> P
     return min(free, *grouped, key=lambda x: x.misfit + PRICE * _size(x)) if grouped else free
 
 
-def _size(point: Point) -> int:
+def _size(point: Point) -> float:
     """The number of parameters. A node's variance counts once, however it is made up."""
     problem, values = point.problem, point.values
     variances = problem.size if problem.own_scales else problem.alone.sum()
+    if values.loading.size and not problem.own_scales:
+        variances += problem.size / 2  # the nodes' own noises, which their prior half decides
     cuts = problem.groups.max() if problem.is_grouped else 0
     return np.count_nonzero(values.weight) + values.loading.size + variances + CUT * cuts
 

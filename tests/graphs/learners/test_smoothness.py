@@ -110,7 +110,7 @@ def test_the_synthetic_protocol_is_reproduced():
 @pytest.mark.parametrize("model", [smooth_signals, log_degree])
 def test_nodes_are_put_on_one_scale_where_the_data_call_for_it(model):
     signals = problems.with_gaps(problems.field(20, 150), 0.03)
-    gains = np.random.default_rng(0).lognormal(0, 2, 20)
+    gains = np.random.default_rng(0).lognormal(0, 3, 20)
     even, fit = learn_graph(model, signals, standardize=True), learn_graph(model, signals * gains)
     assert fit.standardized and not learn_graph(model, signals).standardized
     np.testing.assert_allclose(weights_of(fit), weights_of(even), atol=1e-6)
@@ -128,9 +128,9 @@ def test_nodes_are_put_on_one_scale_where_the_data_call_for_it(model):
 
 
 def test_many_isolated_nodes_are_named():
-    signals = problems.field(20, 150) * np.repeat([1, 6], 10)
-    with pytest.warns(UserWarning, match=r"node 1\d, .* has no edge"):
-        learn_graph(smooth_signals, signals, standardize=False)
+    signals = problems.field(40, 150) * np.repeat([1, 4], [25, 15])
+    with pytest.warns(UserWarning, match=r"node 2\d, .* has no edge"):
+        learn_graph(smooth_signals, signals, degree=4, standardize=False)
 
 
 def test_log_degree_in_large_units(signals):
