@@ -19,26 +19,27 @@ MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor 
 SMALL_GRAPH = 100
 FIRST_FACTORS = 4  # at most, in such a beginning
 PERVASIVE = 2.0  # an eigenvalue of the correlations that no single edge can give
-# Factors are the cause of the edges if they save this many for each node, or this share of all.
-SAVED_A_NODE, SAVED_SHARE = 0.5, 2 / 3
+LEFT = 0.6  # the share of a graph's edges that factors leave at most, if they are the edges' cause
+SPARSE = 1.25  # edges for each node, about the fewest with which a graph can mimic a factor
+SUPPORTED = 0.3  # the merit, about one standard error, that an edge must keep beside later factors
 # The log likelihood that any other factor must earn for each reading. With many rows every factor
 # is significant, also one that improves predictions by under 2%.
 WORTHWHILE = 0.02
-DECISIVE = 0.1  # and that by which a fit begun from factors wins, whatever it saves
 HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
 
 
 def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
     """From a point that has neither, to about the best balance of the two."""
     graph, size = search.refine(empty), empty.problem.size
-    fresh = list(_factors_first(empty, search)) if size <= SMALL_GRAPH else []
-    rival = min([graph, *_factors_after(graph), *fresh], key=_cost)
-    if _explains(rival, graph):
-        rival = search.refine(rival)
-    point = _with_worthwhile_factors(rival if _explains(rival, graph) else graph)
-    # With few rows a graph may show too few edges to save, and still be much the worse account.
-    bar = _cost(point) - DECISIVE * size * empty.problem.count
-    return min((other for other in fresh if _cost(other) < bar), key=_cost, default=point)
+    rivals = [
+        *_factors_after(graph),
+        *(_factors_first(empty, search) if size <= SMALL_GRAPH else ()),
+    ]
+    rival = min([graph, *rivals], key=_cost)
+    if _explains(rival, graph) and _explains(rival := search.refine(rival), graph):
+        graph = rival
+    point = _with_worthwhile_factors(graph)
+    return point if point is graph else pruned(point, SUPPORTED)
 
 
 def _with_worthwhile_factors(point: Point) -> Point:
@@ -57,11 +58,10 @@ def _has_room(point: Point) -> bool:
 
 
 def _explains(rival: Point, graph: Point) -> bool:
-    edges = len(graph.values.weight)
-    saved = edges - len(rival.values.weight)
-    return rival is not graph and saved >= min(
-        SAVED_A_NODE * graph.problem.size, SAVED_SHARE * edges
-    )
+    """Whether the rival's factors are the cause of many of the graph's edges."""
+    edges, left = len(graph.values.weight), len(rival.values.weight)
+    # With few rows, a graph shows too few of a factor's edges for their number to tell.
+    return rival is not graph and (left <= LEFT * edges or edges < SPARSE * graph.problem.size)
 
 
 def _price(point: Point) -> float:

@@ -8,7 +8,7 @@ from ppl_models.graph_factor import typical_unit
 
 from .descent import descend
 from .objective import Pairs, Point
-from .pruning import SUGGESTIVE, positive, share_a_neighbour, significant, thinned, typical_weight
+from .pruning import SUGGESTIVE, positive, significant, thinned, two_step_signs, typical_weight
 
 RIDGE, RIDGE_ALONE = 0.25, 2.0  # the precision of a weight's prior, times the typical one squared
 NEW = 3  # edges that each node may propose at a time
@@ -84,9 +84,9 @@ def refitted(point: Point) -> Point:
     return descend(point, ROUGH * point.problem.size, ROUGH_STEPS).point
 
 
-def pruned(point: Point) -> Point:
+def pruned(point: Point, bar: float = 1.0) -> Point:
     """The point without the edges that fall short, and fitted again."""
-    thin = thinned(point)
+    thin = thinned(point, bar)
     return thin if thin is point else positive(refitted(thin))
 
 
@@ -105,6 +105,7 @@ def _proposals(point: Point) -> tuple[np.ndarray, np.ndarray]:
     # The nodes' own precisions take up the diagonal of an edge, so only the rest is evidence.
     information = np.outer(response.diagonal(), response.diagonal()) + response**2
     scores = -pull * np.sqrt(problem.count / information)
-    near = share_a_neighbour(problem.size, point.pairs) & (scores > 0)
+    signs = np.where(scores < 0, -1.0, 1.0)
+    near = two_step_signs(problem.size, point.pairs) == signs
     bars = np.where(near, SUGGESTIVE, significant(problem.size))
-    return np.abs(scores) / bars, np.where(scores < 0, -1.0, 1.0)
+    return np.abs(scores) / bars, signs

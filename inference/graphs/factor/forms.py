@@ -44,7 +44,7 @@ def _size(point: Point) -> float:
     problem, values = point.problem, point.values
     variances = problem.size if problem.own_scales else problem.alone.sum()
     if values.loading.size and not problem.own_scales:
-        variances += problem.size / 2  # the nodes' own noises, which their prior half decides
+        variances += problem.size / 4  # the nodes' own noises, which their prior mostly decides
     cuts = problem.groups.max() if problem.is_grouped else 0
     return np.count_nonzero(values.weight) + values.loading.size + variances + CUT * cuts
 

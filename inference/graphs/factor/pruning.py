@@ -100,12 +100,11 @@ def significant(size: int) -> float:
     return max(SIGNIFICANT, np.sqrt(2 * np.log(size)))
 
 
-def share_a_neighbour(size: int, pairs: Pairs) -> np.ndarray:
-    """A mask of the pairs of nodes that two of the positive `pairs` join."""
-    source, target, sign = pairs.select(pairs.sign > 0)
-    graph = sparse.csr_array((sign, (source, target)), (size, size))
+def two_step_signs(size: int, pairs: Pairs) -> np.ndarray:
+    """For all pairs of nodes, the prevailing sign of the paths of two edges; zero without any."""
+    graph = sparse.csr_array((pairs.sign, (pairs.source, pairs.target)), (size, size))
     graph += graph.T
-    return (graph @ graph).toarray() > 0
+    return np.sign((graph @ graph).toarray())
 
 
 def _restricted(point: Point, keep: np.ndarray) -> Point:
@@ -142,7 +141,7 @@ def _among_the_alone(point: Point, variances: np.ndarray, informations: np.ndarr
     np.maximum.at(heaviest, ends.ravel(), np.tile(fitted, 2))
     noticeable = NOTICEABLE * heaviest[ends].min(axis=0)
     firm = boost * fitted > bar * np.sqrt(variances)
-    near = share_a_neighbour(size, pairs.select(firm))[*ends] & (pairs.sign > 0)
+    near = two_step_signs(size, pairs.select(firm))[*ends] == pairs.sign
     near &= np.sum(near & firm) > CLUSTERED * firm.sum()
 
     def merits(weight: np.ndarray, variances: np.ndarray) -> np.ndarray:
