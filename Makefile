@@ -25,7 +25,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	set -e; for name in regression fit modes self_check graphs diagnostics scale; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in regression fit modes self_check graphs graph_data diagnostics scale; do $(BIN)/python benchmarks/$$name.py; done
 
 clean:
 	rm -rf $(VENV) reports

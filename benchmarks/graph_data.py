@@ -23,8 +23,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from graph_problems import real, with_moved_edges
 
 MODELS = graph_factor_analysis, smooth_signals, log_degree
-IN_VIEW = "animals chickenpox eeg irish_wind sachs sp500 stocks3 us_weather_2025".split()  # noqa: SIM905
-ASIDE = ["metr_la", "molene", "senate"]  # not looked at while the defaults were chosen
+IN_VIEW = ["animals", "chickenpox", "eeg", "irish_wind", "sachs", "sp500", "stocks3"]
+IN_VIEW += ["us_weather_2025"]
+ASIDE = ["metr_la", "molene", "senate"]  # which had no part in choosing the defaults
 UNORDERED = "animals", "sachs", "senate"  # whose held-out rows are random, and not the last
 MASKS = 10
 
@@ -164,6 +165,6 @@ def checks():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn|numpy")
-    warnings.filterwarnings("ignore", "signals:")
+    warnings.filterwarnings("ignore", "signals:|degree is")
     sections = prediction, references, noise, speed, checks
     run_sections({section.__name__: section for section in sections})

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -26,13 +27,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from graph_problems import (
     TUNED,
+    across_blocks,
     cvxpy_alternation,
     f_measure,
     field,
     incidence,
+    on_a_tree,
     real,
     signals_on,
     synthetic,
+    with_gains,
     with_gaps,
 )
 
@@ -43,40 +47,93 @@ SEEDS = range(1000, 1050)  # the defaults were chosen on other graphs
 def accuracy() -> None:
     """Edge F-measure, averaged over 50 graphs of each family."""
 
-    def scores(model, rows=100, gaps=0.0, tuned=False):
+    def scores(model, rows=100, change=lambda signals, seed: signals, tuned=False):
         means = []
         for family, (alpha, beta, _) in TUNED.items():
             learn = partial(learn_graph, model, **({"alpha": alpha, "beta": beta} if tuned else {}))
             problems = ((seed, *synthetic(family, seed, rows)) for seed in SEEDS)
-            means.append(
-                np.mean([f_measure(learn(with_gaps(x, gaps, s)), w) for s, x, w in problems])
-            )
+            means.append(np.mean([f_measure(learn(change(x, s)), w) for s, x, w in problems]))
         return [f"{mean:.3f}" for mean in (*means, np.mean(means))]
+
+    def with_common_mode(signals, seed):
+        return signals + 3 * np.random.default_rng(seed).standard_normal((len(signals), 1))
 
     table("learner", "signals", *TUNED, "mean")
     row("smooth_signals, α and β tuned on the truth", 100, *scores(smooth_signals, tuned=True))
     for model in MODELS:
         row(model.__name__, 100, *scores(model))
-        row(model.__name__, "100, 10% missing", *scores(model, gaps=0.1))
+        row(
+            model.__name__,
+            "100, 10% missing",
+            *scores(model, 100, lambda x, s: with_gaps(x, 0.1, s)),
+        )
+        row(model.__name__, "100, with a common mode", *scores(model, 100, with_common_mode))
         row(model.__name__, "1,000", *scores(model, 1000))
+        row(model.__name__, "1,000, with gains and signs", *scores(model, 1000, with_gains))
 
 
-def real_data() -> None:
-    """F against proxy graphs. The defaults were chosen with these data in view."""
-    names = "molene", "us_weather_2025", "irish_wind", "chickenpox"
-    problems = [real(SHARED / "graphs" / name) for name in names]
-    table("learner", "missing", *names[:3], "mean of three", names[3])
-    for model in MODELS:
-        for gaps in 0.0, 0.1:
-            found = [f_measure(learn_graph(model, with_gaps(x, gaps)), w) for x, w in problems]
-            found.insert(3, np.mean(found[:3]))
-            row(model.__name__, f"{gaps:.0%}", *(f"{score:.3f}" for score in found))
-    found = [w.sum() / len(w) / (len(w) - 1) for _, w in problems]
-    row(
-        "random edges",
-        "",
-        *(f"{score:.3f}" for score in [*found[:3], np.mean(found[:3]), found[3]]),
-    )
+def _independent_blocks(rows, seed):
+    """Cases, each a list of blocks of columns that are independent of one another."""
+    rng = np.random.default_rng(seed)
+    noise = np.hsplit(rng.standard_normal((rows, 20)), 20)
+    yield "noise", noise
+    yield "one pair in noise", [on_a_tree(rng, rows, 2, 0.8 * (-1) ** seed), *noise[2:]]
+    yield "four trees", [on_a_tree(rng, rows, 8, 0.6) for _ in range(4)]
+    yield "two smooth fields", [field(12, rows, 2 * seed + part) for part in range(2)]
+    yield "two of the protocol", [synthetic(family, seed, rows)[0] for family in list(TUNED)[:2]]
+    for name in "irish_wind", "sachs", "eeg":
+        signals = rng.permutation(real(SHARED / "graphs" / name)[0].to_numpy())[:rows]
+        columns = rng.choice(signals.shape[1], 8)
+        yield (
+            f"{name}, shuffled columns",
+            [signals, *(rng.permutation(signals[:, [i]]) for i in columns)],
+        )
+
+
+def independence() -> None:
+    """Edges in 200 truly independent pairs, over ten seeds. A real set gives the rows it has."""
+    counts, found = (100, 300, 2000, 20_000), {}
+    for rows, seed in product(counts, SEEDS[:10]):
+        for name, blocks in _independent_blocks(rows, seed):
+            edges = learn_graph(graph_factor_analysis, np.hstack(blocks)).laplacian.toarray() < 0
+            found.setdefault(name, []).append(200 * across_blocks(edges, blocks).mean())
+    table("case", *(f"{rows:,} rows" for rows in counts))
+    for name, rates in found.items():
+        row(name, *np.reshape(rates, (len(counts), -1)).mean(axis=1))
+
+
+def posterior() -> None:
+    """The highest probability that `fit` gives an independent pair, and its time by rows."""
+    run = partial(fit, graph_factor_analysis, draws=400, chains=2, progress=False)
+    table("case", "100 rows", "20,000 rows")
+    for cases in zip(*(_independent_blocks(rows, 0) for rows in (100, 20_000)), strict=True):
+        if (name := cases[0][0]) in ("noise", "one pair in noise", "four trees") or "sachs" in name:
+            highest = []
+            for _, blocks in cases:
+                blocks = blocks[: 2 if name == "four trees" else 10]
+                pairs = run(np.hstack(blocks)).edges.sort_values(["source", "target"])
+                highest.append(across_blocks(squareform(pairs.probability), blocks).max())
+            row(name, *highest)
+    signals = real(SHARED / "graphs" / "sachs")[0].sample(frac=1, random_state=0)
+    table("rows of sachs", "s", "gradients a draw")
+    for rows in 100, 1000, len(signals):
+        start, post = time.perf_counter(), run(signals[:rows])
+        row(rows, time.perf_counter() - start, post.solution.chains.stats["n_steps"].mean())
+
+
+def intervals() -> None:
+    """The coverage of the 90% intervals of `signals`, on 20 graphs of each family."""
+    table("rows", *TUNED)
+    for rows in 100, 1000:
+        covered = []
+        for family, seed in product(TUNED, SEEDS[:20]):
+            rng = np.random.default_rng(seed)
+            clean = signals_on(synthetic(family, seed)[1], rows, rng, noise=0)
+            signals = clean + 0.5 * rng.standard_normal(clean.shape)
+            guess = learn_graph(graph_factor_analysis, signals).denoise(signals)
+            low, high = guess.interval(0.9)["signals"]
+            covered.append(np.mean((low <= clean) & (clean <= high)))
+        row(rows, *np.reshape(covered, (len(TUNED), -1)).mean(axis=1))
 
 
 def degree() -> None:
@@ -106,13 +163,11 @@ def coverage(graphs: int = 10, size: int = 14) -> None:
         chances.append(pairs.probability)
         truths.append(np.array(sites["edge"]["value"]))
     covered, chances, truths = (np.concatenate(x) for x in (covered, chances, truths))
-    noise = fit(graph_factor_analysis, template, draws=400, chains=2, progress=False)
     table("figure", "value")
     row(f"coverage of 90% intervals, {graphs} graphs of {size} nodes", f"{covered.mean():.1%}")
     row("the same, on the true edges alone", f"{covered[truths > 0].mean():.1%}")
     row("true edges among pairs of probability over 0.9", f"{truths[chances > 0.9].mean():.1%}")
     row("true edges among pairs of probability under 0.1", f"{truths[chances < 0.1].mean():.1%}")
-    row("highest edge probability on pure noise", noise.edges.probability.max())
 
 
 def cvxpy() -> None:
@@ -183,6 +238,14 @@ def scaling() -> None:
             row(model.__name__, size, f"{rows:,}", seconds(job), peak_mb(job))
 
 
+def largest() -> None:
+    """`graph_factor_analysis` at its limit."""
+    signals, found = field(2000, 1000), []
+    took = seconds(lambda: found.append(learn_graph(graph_factor_analysis, signals)))
+    table("result", "s", "process MB")
+    row(found[0], took, process_peak_mb())
+
+
 def graph_normal() -> None:
     """Time for one leapfrog step of stock NUTS on a grid, beside NumPyro's sparse CAR."""
     table("nodes", "GraphNormal µs", "CAR µs", "GraphNormal first s", "CAR first s")
@@ -238,13 +301,16 @@ if __name__ == "__main__":
         run_sections(
             {
                 "accuracy": accuracy,
-                "real": real_data,
+                "independence": independence,
+                "posterior": posterior,
+                "intervals": intervals,
                 "degree": degree,
                 "coverage": coverage,
                 "cvxpy": cvxpy,
                 "log_degree": log_degree_peer,
                 "large": large,
                 "scaling": scaling,
+                "largest": largest,
                 "graph_normal": graph_normal,
             }
         )

@@ -19,20 +19,14 @@ print("Wrote", report(check, "reports/regression.html", title="Diabetes progress
 
 # Daily temperatures of 2025. The graph is learned from them alone; the map only draws it.
 folder = Path(__file__).parent / "data" / "us_weather_2025"
-readings = pd.read_csv(folder / "signals.csv", index_col=0)
 stations = pd.read_csv(folder / "nodes.csv", index_col=0)
-places = stations[["lon", "lat"]]
+towns = stations["name"].str.split().str[0].str.title()
+names = towns.where(~towns.duplicated(keep=False), stations["name"].str.title())
+readings = pd.read_csv(folder / "signals.csv", index_col=0).rename(columns=names)
+stations = stations.rename(index=names)
 
 graph = learn_graph(smooth_signals, readings).with_stability()
-print(f"\n{graph}")
-print(
-    "Wrote", report(graph, "reports/weather.html", title="US weather stations", coordinates=places)
-)
-
-# MCMC over every possible edge is slow, so the cross-check takes the ten stations nearest Chicago.
-near = ((places - [-87.6, 41.9]) ** 2).sum(axis=1).nsmallest(10).index
-names = stations["name"][near].str.title()
-check = cross_check(learn_graph(smooth_signals, readings[near].rename(columns=names)))
-print(f"\nGraph: {check.verdict}. {check.reason}")
-places = places.loc[near].rename(index=names)
-print("Wrote", report(check, "reports/chicago.html", title="Ten stations", coordinates=places))
+check = cross_check(graph)
+print(f"\n{graph}\nGraph: {check.verdict}. {check.reason}")
+drawing = {"coordinates": stations[["lon", "lat"]], "labels": stations["altitude_m"]}
+print("Wrote", report(check, "reports/weather.html", title="US weather stations", **drawing))

@@ -51,7 +51,7 @@ class _Nuisance:
         offset: each node's mean, less the first estimate in `data.means`.
         loading: each node's gain on the common mode, less one.
         common: the variance of z along the null space of L.
-        covariance: the expected sample covariance of z, which is all that a step on the variances needs.
+        covariance: the expected sample covariance of z, from which the variances are fitted.
     """
 
     def __init__(self, data: Centred) -> None:

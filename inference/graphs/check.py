@@ -80,18 +80,18 @@ def check_graph(
         return Check("disagree", f"The fit is not a mode: the model's {gradient}.", table, fit)
 
     run = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
-    signals, site = None, sites.signal_site
+    signals = None
     if size > MAX_NODES or readings > MAX_READINGS:
         free, covered = _neighbourhoods(density, seed)
         run |= LOCAL_COOLING
     else:
         free, covered = dict.fromkeys(density.point), "the whole model"
-        if site is not None:
-            signals = _check_signals(density, site, run | {"warmup": COOLING["warmup"]})
+        if moving := sites.signal_site:
+            signals = _check_signals(density, moving, run | {"warmup": COOLING["warmup"]})
             if signals.verdict != "agree":
                 reason = f"With the graph fixed: {signals.reason}"
                 return replace(signals, reason=reason, result=fit)
-            free[site.name] = np.arange(min(MOVING_ENTRIES, len(site.entries)))
+            free[moving.name] = np.arange(min(MOVING_ENTRIES, len(moving.entries)))
         run |= COOLING | {"chains": min(chains, COOLING["chains"])}
 
     closer, gain = _cool_and_restart(density, free, _warm_draws(density, free, samples, run), run)

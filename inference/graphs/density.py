@@ -96,7 +96,7 @@ class Density:
         return errors
 
     def with_entries(self, free: Free, moved: Mapping[str, Any]) -> dict[str, Any]:
-        """The fit with the `free` entries moved. Some entries of a simplex are shares of their sum."""
+        """The fit with the `free` entries moved. Those of a simplex are shares of their sum."""
         values: dict[str, Any] = dict(self.point)
         for site, entries in free.items():
             whole, value = values[site], moved[site]

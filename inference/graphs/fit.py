@@ -71,7 +71,7 @@ class LearnedGraph:
     @property
     def form(self) -> Form | None:
         """The freedom that `graph_factor_analysis` took, as its keyword for a sampler."""
-        return self.origin.factors and self.origin.factors.form
+        return None if self.origin.factors is None else self.origin.factors.form
 
     def weights_at(self, keys: np.ndarray) -> np.ndarray:
         """The weights of the pairs that have these keys, with zero where there is no edge."""

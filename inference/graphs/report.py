@@ -42,8 +42,8 @@ def graph_sections(
     text = (
         f"{len(fit.nodes):,} nodes and {len(edges):,} edges in {parts:,} connected "
         f"part{'s' * (parts > 1)}, learned by {fit.origin.model.__name__}{given}. An edge "
-        "says that two signals move together, or oppositely if its sign is negative, and not that one "
-        "drives the other."
+        "says that two signals move together, or oppositely if its sign is negative, and not that "
+        "one drives the other."
     )
     drawn = [
         plot("Network", plots.network, fit, places, labels),

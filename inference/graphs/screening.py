@@ -78,7 +78,8 @@ def looks_independent(data: Centred, persistence: float = 0.0) -> bool:
 
     With the row means regressed out of standardised noise, every correlation is −1/(n − 1), and
     the sum of their squared errors is about chi-squared. A few dependent pairs are lost in that
-    sum, so the largest is tested too. `persistence`, the lag-one autocorrelation, lowers the number of independent rows.
+    sum, so the largest is tested too. `persistence`, the lag-one autocorrelation, lowers the number
+    of independent rows.
     """
     size = data.rows.shape[1]
     freedom = size * (size - 3) / 2

@@ -28,7 +28,7 @@ from ppl_models.signals import (
 def common_mode_graph(
     signals: Any,
     *,
-    laplacian: None = None,
+    laplacian: Any = None,
     noise_scale: float | None = None,
     scale: float | None = None,
     degree: float | None = None,

@@ -214,8 +214,8 @@ def assert_as_recorded(name, found, recorded):
     found, recorded = dict(found), dict(recorded)
     if "edges sign" in found.keys() - recorded.keys():  # before format 3, every edge was positive
         assert (found.pop("edges sign") == 1).all()
-        if name == "factor":  # whose stability is learned anew, by today's learner
-            assert found.pop("stability").shape == np.shape(recorded.pop("stability"))
+    if name == "factor":  # its stability is not stored, but learned anew by today's learner
+        assert found.pop("stability").shape == np.shape(recorded.pop("stability"))
     if name in ("smooth", "log_degree", "dask_graph"):
         # `denoise` first fits three scales by finite differences. Fresh fits under SciPy 1.17 and
         # 1.18 differ there by 5e-6, with no storage involved.

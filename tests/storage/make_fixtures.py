@@ -1,9 +1,10 @@
 """Store each case with its answers, so that later releases are held to them.
 
     PYTHONPATH=tests python -m storage.make_fixtures 1 FOLDER   # with commit 6374487 installed
-    PYTHONPATH=tests python -m storage.make_fixtures 2 FOLDER
+    PYTHONPATH=tests python -m storage.make_fixtures 2 FOLDER   # with commit 2813fe7
+    PYTHONPATH=tests python -m storage.make_fixtures 3 FOLDER   # the graphs, which alone differ
 
-The fixtures in `format_1` and `format_2` stand for files that users have. Never make them again.
+The fixtures in the `format_` folders stand for files that users have. Never make them again.
 """
 
 import json
@@ -20,11 +21,12 @@ from . import cases
 
 def main(version, folder):
     folder.mkdir(exist_ok=True)
-    answers, results = {}, {name: cases.make(name) for name in cases.NAMES}
+    names = [name for name in cases.NAMES if version < 3 or name not in cases.POSTERIORS]
+    answers, results = {}, {name: cases.make(name) for name in names}
     for name, result in results.items():
         # Asked first, so that what a result has cached is stored too.
         answers[name] = {k: x.tolist() for k, x in cases.answers(name, result).items()}
-        if version == 2:
+        if version > 1:
             result.save(folder / f"{name}.npz")
         if version == 1 or name in ("areal", "streamed", "fit", "factor"):
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(result))

@@ -24,7 +24,7 @@ from ppl_models import graph_factor_analysis, linear_regression, log_degree, smo
 from . import cases
 from .cases import X, Y
 
-FOLDER = Path(__file__).with_name("format_2")
+FIXTURES = sorted(Path(__file__).parent.glob("format_[2-9]/*.[np]*"))
 PRIOR_SD = np.array([1.0])
 
 
@@ -78,9 +78,9 @@ def test_a_file_and_a_pickle_answer_as_the_result_did(name, path):
         pd.testing.assert_frame_equal(unpickled.edges, result.edges)
 
 
-@pytest.mark.parametrize("file", sorted(FOLDER.glob("*.[np]*")), ids=lambda file: file.name)
-def test_what_was_stored_in_format_two_still_gives_its_answers(file):
-    name, wanted = file.stem, json.loads((FOLDER / "answers.json").read_text())[file.stem]
+@pytest.mark.parametrize("file", FIXTURES, ids=lambda file: f"{file.parent.name}/{file.name}")
+def test_what_was_stored_earlier_still_gives_its_answers(file):
+    name, wanted = file.stem, json.loads(file.with_name("answers.json").read_text())[file.stem]
     if file.suffix == ".pickle":
         result = pickle.loads(file.read_bytes())
     else:

@@ -105,7 +105,7 @@ def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
 
 
 def _with_another_factor(point: Point) -> Point:
-    """The fit with one more factor, begun along the direction whose variance is most understated."""
+    """The fit with one more factor, begun along the direction of most unexplained variance."""
     whitened = product(product(point.whitening.T, point.squares), point.whitening)
     excess, direction = eigh(whitened, subset_by_index=[len(whitened) - 1] * 2)
     factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))

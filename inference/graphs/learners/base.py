@@ -105,7 +105,7 @@ class Learner(ABC):
     def sampler_start(
         self, data: Centred, nodes: Nodes, settings: Settings
     ) -> tuple[Settings, Mapping[str, np.ndarray]]:
-        """For `fit`, where `limits` allows it: further settings, and latent values to start near."""
+        """For `fit`, where `limits` allows it: more settings, and latent values to start near."""
         raise NotImplementedError
 
     def settings_for_share(self, fit: LearnedGraph, share: float) -> Settings:

@@ -128,9 +128,9 @@ def test_nodes_are_put_on_one_scale_where_the_data_call_for_it(model):
 
 
 def test_many_isolated_nodes_are_named():
-    signals = problems.field(40, 150) * np.repeat([1, 4], [25, 15])
+    noise = 3 * np.random.default_rng(0).standard_normal((150, 10))
     with pytest.warns(UserWarning, match=r"node 2\d, .* has no edge"):
-        learn_graph(smooth_signals, signals, degree=4, standardize=False)
+        learn_graph(smooth_signals, np.hstack([problems.field(20, 150), noise]), standardize=False)
 
 
 def test_log_degree_in_large_units(signals):
