@@ -20,8 +20,8 @@ print("Wrote", report(check, "reports/regression.html", title="Diabetes progress
 # Daily temperatures of 2025. The graph is learned from them alone; the map only draws it.
 folder = Path(__file__).parent / "data" / "us_weather_2025"
 stations = pd.read_csv(folder / "nodes.csv", index_col=0)
-towns = stations["name"].str.split().str[0].str.title()
-names = towns.where(~towns.duplicated(keep=False), stations["name"].str.title())
+towns = stations["name"].str.replace(r" (AP|MUNI|RGNL|INTL|CO|FLD|\d+)\b.*", "", regex=True)
+names = towns.where(~towns.duplicated(keep=False), stations["name"]).str.title()
 readings = pd.read_csv(folder / "signals.csv", index_col=0).rename(columns=names)
 stations = stations.rename(index=names)
 

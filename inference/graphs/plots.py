@@ -236,7 +236,7 @@ def spectrum(fit: LearnedGraph) -> Figure:
     top.plot(values, color=GREY)
     top.set_ylabel("eigenvalue")
     for signals, colour, name in [(raw, ORANGE, "raw"), (denoised, BLUE, "denoised")]:
-        power = np.var(signals @ vectors, axis=0)
+        power = np.var(signals / fit.node_scales @ vectors, axis=0)
         bottom.plot(np.log10(np.where(power > 0, power, np.nan)), color=colour, lw=1.1, label=name)
     bottom.set(xlabel="frequency, lowest first", ylabel="log₁₀ power")
     bottom.xaxis.set_major_locator(MaxNLocator(integer=True))

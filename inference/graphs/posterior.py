@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl_models.signals import ends_of, mask_of, permitted_keys, read_rows
 
+from ..errors import require_counts
 from ..model.call import Call, float64
 from ..model.containers import is_lazy
 from ..model.prepare import prepare
@@ -56,20 +57,21 @@ def sample_graphs(
     settings = dict(given.settings)
     keys = permitted_keys(nodes, settings["allowed"], settings.pop("forbidden"))
     settings["allowed"] = mask_of(keys, len(nodes))
-    further, start = given.learner.sampler_start(data, nodes, given.settings)
-    # The chains run on a quicker form of the same density. The result keeps a term for each row.
-    quick = prepare(partial(given.model, **settings | dict(further)), (given.signals,), {})
-    settings |= {name: x for name, x in further.items() if name != "pooled"} | {"pooled": False}
-    call = prepare(partial(given.model, **settings), (given.signals,), {})
-    near = {site: start[site][None] for site in quick.named("latent")} if start else None
+    start = given.learner.sampler_start(data, nodes, given.settings)
+    call, quick = (
+        prepare(
+            partial(given.model, **{**settings, **start.settings, **more}), (given.signals,), {}
+        )
+        for more in ({}, start.shortcuts)
+    )
     with float64(quick):
         sampler = Sampler(quick.run, warmup=WARMUP)
     starts = None
-    if near is not None:
-        rng = np.random.default_rng(run["seed"])
-        starts = sampler.unconstrain(near) + SCATTER * rng.standard_normal(
-            (run["chains"], sampler.size)
-        )
+    if start.values:
+        require_counts(chains=run["chains"])
+        mode = sampler.unconstrain({site: x[None] for site, x in start.values.items()})
+        shape = run["chains"], sampler.size
+        starts = mode + SCATTER * np.random.default_rng(run["seed"]).standard_normal(shape)
     chains = sampler.run(accept=ACCEPT, starts=starts, **run)
     warn_if_unmixed(chains)
     return Sampled(call, chains)

@@ -29,14 +29,10 @@ SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get 
 def best_form(data: Centred, search: EdgeSearch, noise_scale: float | None) -> Point:
     """About the mode of the form that fits best, at a price for each parameter."""
     grouped = [search.fill_groups(start) for start in _grouped_starts(data, search, noise_scale)]
-    problem, none = (
-        Problem(data, data.sds, np.arange(len(data.sds)), True, noise_scale),
-        np.zeros(0, int),
-    )
-    free = edges_and_factors(
-        refitted(_start(problem, Pairs(none, none, none), np.zeros(0))), search
-    )
-    return min(free, *grouped, key=lambda x: x.misfit + PRICE * _size(x)) if grouped else free
+    problem = Problem(data, data.sds, np.arange(len(data.sds)), True, noise_scale)
+    empty = refitted(_start(problem, Pairs(*np.zeros((3, 0), int)), np.zeros(0)))
+    found = [edges_and_factors(empty, search), *grouped]
+    return min(found, key=lambda point: point.misfit + PRICE * _size(point))
 
 
 def _size(point: Point) -> float:
@@ -77,7 +73,7 @@ def _connected(groups: np.ndarray, search: EdgeSearch) -> np.ndarray:
 
 def _start(problem: Problem, pairs: Pairs, weight: np.ndarray) -> Point:
     zeros = np.zeros(problem.size)
-    own = zeros - OWN_PRIOR[0] / OWN_PRIOR[1]  # a precision of one
+    own = problem.alone * -OWN_PRIOR[0] / OWN_PRIOR[1]  # a precision of one
     values = Parameters(weight, own, zeros, zeros, np.zeros(1), np.zeros((len(zeros), 0)), zeros)
     return Point(problem, pairs, values, ridge=1.0)
 

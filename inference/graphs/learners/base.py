@@ -75,6 +75,15 @@ class SiteValues:
     edges_are_given: bool = False  # whether the fit is the mode only among graphs on its own edges
 
 
+@dataclass(frozen=True)
+class SamplerStart:
+    """How `fit` samples a model's graphs."""
+
+    settings: Settings  # that replace the user's, in the chains and in the result
+    shortcuts: Settings  # for the chains alone, which leave the density as it is
+    values: Mapping[str, np.ndarray]  # of every latent site, to start near; or of none
+
+
 class Learner(ABC):
     """Finds the mode of one graph model. It holds no state."""
 
@@ -102,10 +111,8 @@ class Learner(ABC):
         from `fit.laplacian`, since that is what the check is to vouch for.
         """
 
-    def sampler_start(
-        self, data: Centred, nodes: Nodes, settings: Settings
-    ) -> tuple[Settings, Mapping[str, np.ndarray]]:
-        """For `fit`, where `limits` allows it: more settings, and latent values to start near."""
+    def sampler_start(self, data: Centred, nodes: Nodes, settings: Settings) -> SamplerStart:
+        """What `fit` needs in order to sample graphs, if `limits` allows that."""
         raise NotImplementedError
 
     def settings_for_share(self, fit: LearnedGraph, share: float) -> Settings:

@@ -1,7 +1,5 @@
 """The learner of `graph_factor_analysis`. Its mathematics is in selection.py and factor/."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpyro.distributions import constraints
 
@@ -18,10 +16,10 @@ from ..field import Field
 from ..fit import LearnedGraph
 from ..selection import FactorFit, learn_factors
 from ..summary import Centred
-from .base import Learner, Limits, Mode, Settings, SiteValues
+from .base import Learner, Limits, Mode, SamplerStart, Settings, SiteValues
 
 MAX_EDGES = 15_000  # that `degree` may ask for, since a gradient holds a row of nodes for each
-ABSENT = -1.0  # an affinity at which a weight is a ten-thousandth of the typical one
+ABSENT = 1e-5  # the strength of a pair that is no edge, which is about that of an affinity of −1
 
 
 class FactorAnalysisLearner(Learner):
@@ -41,19 +39,17 @@ class FactorAnalysisLearner(Learner):
             )
 
     def learn(self, data: Centred, nodes: Nodes, settings: Settings) -> Mode:
-        size, keys = len(nodes), permitted_keys(nodes, settings["allowed"], settings["forbidden"])
-        permitted = np.zeros((size, size), bool)
-        permitted[ends_of(keys, size)] = True
-        given = settings["noise_scale"], settings["scale"], settings["degree"]
-        factors = learn_factors(data, permitted | permitted.T, *given)
+        permitted = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
+        factors = _learned(data, permitted, settings)
         graph, form = factors.graph, _form_of(factors)
-        units, keys = form["units"], graph.source * size + graph.target
+        units, keys = form["units"], graph.source * len(nodes) + graph.target
         opposed = np.sign(units[graph.source]) != np.sign(units[graph.target])
         scales = units / typical_unit(units) * np.exp(GAIN_SPREAD * factors.sites["gain"])
         return Mode(
             graph,
             factors.field.denoise,
-            noise_scale=given[0] or typical_unit(factors.field.noise.diagonal()) ** 0.5,
+            noise_scale=settings["noise_scale"]
+            or typical_unit(factors.field.noise.diagonal()) ** 0.5,
             factors=factors,
             negative=keys[np.isin(keys, form["negative"]) != opposed],
             node_scales=scales if form["own_scales"] else 1.0,
@@ -85,32 +81,42 @@ class FactorAnalysisLearner(Learner):
             edges_are_given=True,
         )
 
-    def sampler_start(
-        self, data: Centred, nodes: Nodes, settings: Settings
-    ) -> tuple[Settings, Mapping[str, np.ndarray]]:
-        if settings["form"] is not None:
-            return {"pooled": True}, {}
-        factors = self.learn(data, nodes, {**settings, "degree": None}).factors
-        assert factors is not None
-        form, graph = _form_of(factors), factors.graph
-        keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
-        scale = settings["scale"] or (
-            np.median(graph.weight) ** -0.5 if len(graph.weight) else factors.scale
-        )
-        strength, affinity = np.full((2, len(keys)), [[1e-4], [ABSENT]])
-        present = np.searchsorted(keys, graph.source * len(nodes) + graph.target)
-        strength[present] = graph.weight * scale**2
-        affinity[present] = np.maximum(np.log(2 * strength[present]) / WEIGHT_SPREAD, 0)
-        edges = {
-            "relative_scale": np.array(scale / typical_unit(form["units"])),
-            "strength": strength,
-            "affinity": affinity,
-            "mean_affinity": np.array(affinity.mean()),
-        }
-        return {"form": form, "pooled": True}, factors.sites | edges
+    def sampler_start(self, data: Centred, nodes: Nodes, settings: Settings) -> SamplerStart:
+        values: dict[str, np.ndarray] = {}
+        if (form := settings["form"]) is None:
+            keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
+            factors = _learned(data, keys, {**settings, "degree": None})
+            form, values = _form_of(factors), factors.sites | _edge_sites(factors, keys, settings)
+        return SamplerStart({"form": form, "pooled": False}, {"pooled": True}, values)
 
     def field(self, fit: LearnedGraph) -> Field:
         return _factors_of(fit).field
+
+
+def _learned(data: Centred, keys: np.ndarray, settings: Settings) -> FactorFit:
+    size = len(data.means)
+    permitted = np.zeros((size, size), bool)
+    permitted[ends_of(keys, size)] = True
+    given = settings["noise_scale"], settings["scale"], settings["degree"]
+    return learn_factors(data, permitted | permitted.T, *given)
+
+
+def _edge_sites(factors: FactorFit, keys: np.ndarray, settings: Settings) -> dict[str, np.ndarray]:
+    """About the learned graph, in the latent sites of the prior over all the pairs `keys`."""
+    graph, units = factors.graph, _form_of(factors)["units"]
+    typical = np.median(graph.weight) ** -0.5 if len(graph.weight) else factors.scale
+    scale = settings["scale"] or typical
+    strength = np.full(len(keys), ABSENT)
+    strength[np.searchsorted(keys, graph.source * len(units) + graph.target)] = (
+        graph.weight * scale**2
+    )
+    affinity = np.maximum(np.log(2 * strength) / WEIGHT_SPREAD, 0) - (strength == ABSENT)
+    return {
+        "relative_scale": np.array(scale / typical_unit(units)),
+        "strength": strength,
+        "affinity": affinity,
+        "mean_affinity": np.array(affinity.mean()),
+    }
 
 
 def _factors_of(fit: LearnedGraph) -> FactorFit:
