@@ -27,6 +27,7 @@ DEGREE = 5  # the prior's mean degree, unless that makes an edge likelier than n
 AFFINITY_SD = 0.4  # of the mean affinity, which lets the data move the degree severalfold
 SHARPNESS = 10  # of the threshold between absent and present edges; NUTS must be able to cross it
 WEIGHT_SPREAD = 0.7  # the growth of a present edge's log weight with its affinity
+TAILS = 6.0  # degrees of freedom of a certain edge's weight, so that near twins can have a huge one
 VAGUE = 10.0  # the prior sd of means, in sds of the signals, which leaves them to the data
 # The rest are in the nodes' `units`. A pair holds the mean and the sd of a logarithm.
 STEP_PRIOR = np.log(0.5), 0.75  # a step along an edge is from a ninth to twice the unit
@@ -44,6 +45,9 @@ class Form(TypedDict):
     # A label for each node. The smooth part sums to zero over the nodes that share a label, as it
     # does under L†. A node that is alone has a precision of its own instead.
     groups: np.ndarray
+    # Whether the diagonal of the precision holds the nodes' degrees, as that of L does. Without them
+    # it can tie a total to its parts, but the prior then also reaches precisions that are invalid.
+    with_degrees: bool
     negative: np.ndarray  # the keys of the pairs whose edge joins a node to the other's opposite
     anchors: np.ndarray  # a node for each common factor, which the later factors do not load on
 
@@ -153,6 +157,7 @@ def _free_form(values: np.ndarray) -> Form:
         units=sds,
         own_scales=True,
         groups=np.arange(size),
+        with_degrees=True,
         negative=np.flatnonzero(np.triu(precision > 0, 1)),
         anchors=np.zeros(0, int),
     )
@@ -179,21 +184,26 @@ def _smooth_covariance(keys: np.ndarray, form: Form, scale: Any, chance: float) 
         # Latent sites are free of units, so that samplers start near the posterior.
         step = numpyro.sample("relative_scale", dist.LogNormal(*STEP_PRIOR))
         scale = numpyro.deterministic("scale", unit * step)
-    weights = strengths(len(keys), chance) * (unit / scale) ** 2
+    certain = dist.FoldedDistribution(dist.StudentT(TAILS), validate_args=False)
+    weights = strengths(len(keys), chance, certain) * (unit / scale) ** 2
     signs, upright = np.where(np.isin(keys, form["negative"]), -1.0, 1.0), np.sign(form["units"])
     with numpyro.plate("pair", len(keys)):
         numpyro.deterministic("weights", weights / unit**2)
         numpyro.deterministic("sign", jnp.asarray(signs * upright[source] * upright[target]))
 
-    diagonal = jnp.zeros(size).at[source].add(weights).at[target].add(weights)
+    diagonal = (
+        jnp.zeros(size).at[source].add(weights).at[target].add(weights) * form["with_degrees"]
+    )
     basis = group_basis(form["groups"])
     if len(alone := np.flatnonzero(~basis.any(axis=1))):
         own = numpyro.sample("own_precision", dist.Normal().expand([len(alone)]).to_event(1))
         diagonal = diagonal.at[alone].add(jnp.exp(OWN_PRIOR[0] + OWN_PRIOR[1] * own))
     upper = jnp.zeros((size, size)).at[source, target].set(signs * weights)
-    covariance = inverse_and_log_det(jnp.diag(diagonal) - upper - upper.T + basis @ basis.T)[0]
+    covariance, log_det = inverse_and_log_det(
+        jnp.diag(diagonal) - upper - upper.T + basis @ basis.T
+    )
     if not basis.size:
-        return covariance
+        return covariance + 0 * log_det  # which is NaN unless the precision is positive definite
     sums = covariance @ basis  # on which z is conditioned to be zero
     return covariance - sums @ inverse_and_log_det(basis.T @ sums)[0] @ sums.T
 
@@ -230,15 +240,15 @@ def _row_distribution(
     return PrecisionNormal(mean, precision / jnp.outer(scales, scales), -log_det)
 
 
-def strengths(pairs: int, present: float) -> jax.Array:
+def strengths(pairs: int, present: float, certain: dist.Distribution) -> jax.Array:
     """Each pair's strength, when an edge is present with about this probability.
 
     A soft threshold on a normal variable makes most strengths tiny without the valley between a
-    spike and a slab, which NUTS seldom crosses. Edges that are certain are half-normal.
+    spike and a slab, which NUTS seldom crosses. `certain` is the prior where all are edges.
     """
     if present >= 1:
         with numpyro.plate("pair", pairs):
-            strength = numpyro.sample("strength", dist.HalfNormal(1.0, validate_args=False))
+            strength = numpyro.sample("strength", certain)
             numpyro.deterministic("edge", jnp.ones(pairs))
         return strength
     centre = NormalDist().inv_cdf(present)

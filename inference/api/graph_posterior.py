@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..graphs.posterior import pair_table, sample_graphs
 from ..model.batches import Batches
+from ..posteriors.prediction import Prediction
 from .posterior import Posterior
 
 if TYPE_CHECKING:
@@ -17,6 +18,18 @@ class GraphPosterior(Posterior):
     """A `Posterior` whose sites `weights` and `edge` can be read as a table of pairs."""
 
     stored_as = "graph posterior"
+
+    def predict(self, *args: Any, **kwargs: Any) -> Prediction:
+        """Replicates of the fitted rows. The model's priors follow those, so it takes no others."""
+        try:
+            return super().predict(*args, **kwargs)
+        except ValueError as error:
+            if not (args or kwargs):
+                raise
+            raise ValueError(
+                "A posterior over graphs predicts only the rows that it was fitted to. For new "
+                "rows, use learn_graph(graph_factor_analysis, signals).denoise(rows)."
+            ) from error
 
     @property
     def edges(self) -> pd.DataFrame:

@@ -29,16 +29,16 @@ def warn_of_odd_scales(data: Centred, nodes: Nodes) -> None:
 
 def warn_of_duplicates(data: Centred, nodes: Nodes) -> None:
     """Name the nodes that repeat one another."""
-    norms = np.linalg.norm(data.rows, axis=0)
     # Duplicates have the same random projections, so sorting by one makes them adjacent.
     projections = np.random.default_rng(0).standard_normal((2, len(data.rows))) @ data.rows
-    order = np.argsort(projections[0])
+    projections *= np.sign(projections[0])
+    norms, order = np.linalg.norm(data.rows, axis=0), np.argsort(projections[0])
     same = (np.abs(np.diff(projections[:, order])) < DUPLICATE * norms[order[1:]]).all(axis=0)
     if same.any():
         repeated = np.isin(np.arange(len(nodes)), np.r_[order[1:][same], order[:-1][same]])
         warn(
-            f"signals: nodes {listed(nodes, repeated)} are duplicates, up to an offset, and will "
-            "be joined by the heaviest edges. Keep one of each."
+            f"signals: nodes {listed(nodes, repeated)} are duplicates, up to an offset or a sign, "
+            "and so will share their edges. Keep one of each."
         )
 
 

@@ -69,6 +69,7 @@ def learn_factors(
         units=problem.units,
         own_scales=problem.own_scales,
         groups=problem.groups,
+        with_degrees=problem.with_degrees,
         negative=_negative_pairs(point),
         anchors=anchors,
     )

@@ -50,7 +50,8 @@ def common_mode_graph(
 
     step = relative("scale", scale, dist.LogNormal(np.log(0.5), 0.75))
     noise = relative("noise_scale", noise_scale, dist.HalfNormal(1.0, validate_args=False))
-    weights = strengths(len(keys), edge_chance(degree, size, len(keys))) / step**2
+    certain = dist.HalfNormal(1.0, validate_args=False)
+    weights = strengths(len(keys), edge_chance(degree, size, len(keys)), certain) / step**2
     with numpyro.plate("pair", len(keys)):
         numpyro.deterministic("weights", weights / spread**2)
     common = numpyro.sample("relative_common_variance", dist.InverseGamma(0.5, 0.01))

@@ -10,17 +10,13 @@ import numpy as np
 from scipy.linalg import eigh
 
 from ...linalg.dense import product
-from .edges import EdgeSearch, pruned, refitted
+from .edges import SMALL_GRAPH, EdgeSearch, pruned, refitted
 from .objective import Point
 
 MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor identified
-# Nodes up to which edges and factors pass for one another so well that a fit is also begun from
-# factors. In a larger graph each factor shows by itself, and the trial would double the time.
-SMALL_GRAPH = 100
-FIRST_FACTORS = 4  # at most, in such a beginning
+FIRST_FACTORS = 4  # at most, in a fit that is begun from factors
 PERVASIVE = 2.0  # an eigenvalue of the correlations that no single edge can give
 LEFT = 0.6  # the share of a graph's edges that factors leave at most, if they are the edges' cause
-SPARSE = 1.25  # edges for each node, about the fewest with which a graph can mimic a factor
 SUPPORTED = 0.3  # the merit, about one standard error, that an edge must keep beside later factors
 # The log likelihood that any other factor must earn for each reading. With many rows every factor
 # is significant, also one that improves predictions by under 2%.
@@ -58,10 +54,11 @@ def _has_room(point: Point) -> bool:
 
 
 def _explains(rival: Point, graph: Point) -> bool:
-    """Whether the rival's factors are the cause of many of the graph's edges."""
+    """Whether the rival's factors are the cause of many edges, or leave nothing to explain."""
     edges, left = len(graph.values.weight), len(rival.values.weight)
-    # With few rows, a graph shows too few of a factor's edges for their number to tell.
-    return rival is not graph and (left <= LEFT * edges or edges < SPARSE * graph.problem.size)
+    size = graph.problem.size
+    could_fail = left + rival.values.loading.size <= LEFT * size * (size - 1) / 2
+    return rival is not graph and (left <= LEFT * edges or (could_fail and rival.is_adequate))
 
 
 def _price(point: Point) -> float:
@@ -106,8 +103,7 @@ def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
 
 def _with_another_factor(point: Point) -> Point:
     """The fit with one more factor, begun along the direction of most unexplained variance."""
-    whitened = product(product(point.whitening.T, point.squares), point.whitening)
-    excess, direction = eigh(whitened, subset_by_index=[len(whitened) - 1] * 2)
+    excess, direction = eigh(point.whitened_squares, subset_by_index=[point.problem.size - 1] * 2)
     factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))
     loading = np.hstack([point.values.loading, factor / point.problem.reach])
     return refitted(point.with_values(loading=loading))

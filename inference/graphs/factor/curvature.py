@@ -37,11 +37,14 @@ class Curvature:
         )
         unit, edge = size + node, 3 * size + np.arange(len(edges))
         factor = 3 * size + len(edges) + np.arange(len(factors))
-        self._left = values.filled(edge, node, unit, unit, 0, unit[:, None], 0)
-        self._right = values.filled(edge, node, size + unit, unit, 0, factor, 0)
+        left, right, size_of_edge = (
+            (edge, edge, -0.5) if problem.with_degrees else (source, target, sign)
+        )
+        self._left = values.filled(left, node, unit, unit, 0, unit[:, None], 0)
+        self._right = values.filled(right, node, size + unit, unit, 0, factor, 0)
         self._noise = NOISE_PRIOR[1] * point.fitted_noise
         own, shift = -OWN_PRIOR[1] * point.own / 2, self._noise / 2
-        self._size = values.filled(-0.5, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
+        self._size = values.filled(size_of_edge, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
         self._level = len(source) + 3 * size
 
     def blocks(self, wanted: np.ndarray) -> list[np.ndarray]:

@@ -13,7 +13,12 @@ from .pruning import SUGGESTIVE, positive, significant, thinned, two_step_signs,
 RIDGE, RIDGE_ALONE = 0.25, 2.0  # the precision of a weight's prior, times the typical one squared
 NEW = 3  # edges that each node may propose at a time
 PROMISING = 0.7  # the share of its bar that a proposal must reach, as its score is only a guess
-ROUGH, ROUGH_STEPS = 0.02, 8  # the log density a node that is left to gain while edges are chosen
+ROUGH = 0.02  # the log density a node that may be left to gain while edges are chosen
+# Steps of such a fit. Those of a large graph are dear, and its next fit goes on from this one.
+STEPS, STEPS_IF_LARGE = 60, 8
+# Nodes up to which edges and factors pass for one another so well that fits must be close to tell
+# them apart, and are begun from both. In a larger graph each factor shows by itself.
+SMALL_GRAPH = 100
 GROWING = 5  # rounds of adding edges in groups, where none is dropped in between
 FEWEST_ROUNDS, GROWTH = 3, 1.05  # among nodes that are alone; more follow while the edges grow so
 STIFFEST = 64  # times the ridge, to reach a `degree`; more would spoil the fit
@@ -81,7 +86,8 @@ class EdgeSearch:
 
 def refitted(point: Point) -> Point:
     """About the mode on the point's edges."""
-    return descend(point, ROUGH * point.problem.size, ROUGH_STEPS).point
+    size = point.problem.size
+    return descend(point, ROUGH * size, STEPS if size <= SMALL_GRAPH else STEPS_IF_LARGE).point
 
 
 def pruned(point: Point, bar: float = 1.0) -> Point:

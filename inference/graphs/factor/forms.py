@@ -2,6 +2,7 @@
 
 There are three. The plain form is Dong et al.'s. The scaled form gives each of its nodes a scale, a
 sign and a noise. The free form also gives each a precision of its own, so that it needs no edge.
+Where that fits poorly, it is also tried without the degrees on the diagonal of its precision.
 """
 
 from collections.abc import Iterator
@@ -9,13 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ppl_models.graph_factor import OWN_PRIOR
+from ppl_models.graph_factor import LEAST_NOISE, OWN_PRIOR
 
 from ..screening import looks_independent
 from ..summary import Centred
-from .common_factors import SMALL_GRAPH, edges_and_factors
-from .edges import EdgeSearch, refitted
-from .groups import SMALLEST, dependent_groups, partitions, sums_to_zero, upright_signs
+from .common_factors import edges_and_factors
+from .edges import SMALL_GRAPH, EdgeSearch, refitted
+from .groups import CLEAR, SMALLEST, dependent_groups, partitions, sums_to_zero, upright_signs
 from .objective import Pairs, Parameters, Point, Problem
 from .pruning import spanning_forest
 
@@ -23,16 +24,61 @@ from .pruning import spanning_forest
 # because the edges were picked for their fit.
 PRICE = 1.5
 CUT = 2  # parameters that a cut between two groups counts as, since it too was picked for its fit
+LOCAL = 3  # a unit's square at most, over the variance that a node's nearest neighbour leaves it
+OPPOSED = 1.25  # times the correlation in a complete graph, which allows for unequal weights
 SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get a finite weight
 
 
 def best_form(data: Centred, search: EdgeSearch, noise_scale: float | None) -> Point:
     """About the mode of the form that fits best, at a price for each parameter."""
     grouped = [search.fill_groups(start) for start in _grouped_starts(data, search, noise_scale)]
-    problem = Problem(data, data.sds, np.arange(len(data.sds)), True, noise_scale)
-    empty = refitted(_start(problem, Pairs(*np.zeros((3, 0), int)), np.zeros(0)))
-    found = [edges_and_factors(empty, search), *grouped]
+    found = [edges_and_factors(_empty(data, noise_scale, with_degrees=True), search)]
+    found += filter(_signs_hold, grouped)
+    plain_graph = any(point.is_adequate and not point.factors.size for point in found)
+    if len(data.sds) <= SMALL_GRAPH and not plain_graph:
+        # It is hard to sample and to read as a Laplacian, so it must leave nothing unexplained.
+        loose = search.refine(_empty(data, noise_scale, with_degrees=False))
+        found += [loose] if loose.is_adequate and _needs_no_degrees(loose) else []
     return min(found, key=lambda point: point.misfit + PRICE * _size(point))
+
+
+def _empty(data: Centred, noise_scale: float | None, with_degrees: bool) -> Point:
+    """The free form, fitted without edges."""
+    alone = np.arange(len(data.sds))
+    problem = Problem(data, _local_units(data), alone, True, noise_scale, with_degrees)
+    return refitted(_start(problem, Pairs(*np.zeros((3, 0), int)), np.zeros(0)))
+
+
+def _needs_no_degrees(point: Point) -> bool:
+    """Whether no scales would make each node's precision as large as the sum of its weights."""
+    (source, target, _), comparison = point.pairs, np.diag(point.own)
+    comparison[target, source] = -point.values.weight
+    return bool(np.linalg.eigvalsh(comparison / np.sqrt(np.outer(point.own, point.own)))[0] < 0)
+
+
+def _signs_hold(point: Point) -> bool:
+    """Whether no node of a group moves plainly against all of its neighbours.
+
+    A total and its parts also cancel in a sum, but only if the total is turned upside down. Under
+    L†, a node is no more opposed to all its neighbours than in a complete graph.
+    """
+    problem, (source, target, _) = point.problem, point.pairs
+    signs, closest = np.sign(problem.units), np.full(problem.size, -np.inf)
+    aligned = problem.data.correlations[source, target] * signs[source] * signs[target]
+    np.maximum.at(closest, np.r_[source, target], np.tile(aligned, 2))
+    others = np.bincount(problem.groups)[problem.groups] - 1
+    least = -OPPOSED / np.maximum(others, 1) - CLEAR / np.sqrt(problem.count)
+    return not np.any(np.isfinite(closest) & (closest < least))
+
+
+def _local_units(data: Centred) -> np.ndarray:
+    """The nodes' sds, shrunk alike where nearly all of a typical node is shared with another.
+
+    Else the priors would expect a noise as large as a season that moves all the nodes.
+    """
+    squares = data.correlations**2 - np.eye(len(data.sds))
+    unshared = np.median(1 - squares.max(axis=1))
+    return data.sds * np.sqrt(np.clip(LOCAL * unshared, LEAST_NOISE, 1))
 
 
 def _size(point: Point) -> float:
@@ -73,7 +119,8 @@ def _connected(groups: np.ndarray, search: EdgeSearch) -> np.ndarray:
 
 def _start(problem: Problem, pairs: Pairs, weight: np.ndarray) -> Point:
     zeros = np.zeros(problem.size)
-    own = problem.alone * -OWN_PRIOR[0] / OWN_PRIOR[1]  # a precision of one
+    precision = (problem.units / problem.data.sds) ** 2  # which explains a node's whole variance
+    own = problem.alone * (np.log(precision) - OWN_PRIOR[0]) / OWN_PRIOR[1]
     values = Parameters(weight, own, zeros, zeros, np.zeros(1), np.zeros((len(zeros), 0)), zeros)
     return Point(problem, pairs, values, ridge=1.0)
 

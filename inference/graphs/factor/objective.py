@@ -17,6 +17,7 @@ from ppl_models.graph_factor import (
     LEAST_NOISE,
     NOISE_PRIOR,
     OWN_PRIOR,
+    TAILS,
     group_basis,
     has_own_noise,
 )
@@ -26,13 +27,14 @@ from ..dual import node_sums
 from ..field import fill
 from ..summary import Centred
 
+CHANCE = 4.0  # standard deviations of a test of fit, which chance hardly ever exceeds
 SINGULAR = 1e13  # a condition number at which an inverse has no digits worth keeping
 
 
 class Parameters(NamedTuple):
     """The model's latent sites, with the weights in place of their strengths.
 
-    The weights have a half-normal prior, the offsets a flat one, and the rest a standard normal.
+    The weights have a half Student-t prior, the offsets a flat one, and the rest a standard normal.
     """
 
     weight: np.ndarray
@@ -94,9 +96,10 @@ class Problem:
         groups: np.ndarray,
         own_scales: bool,
         noise_scale: float | None,
+        with_degrees: bool = True,
     ) -> None:
         self.data, self.units, self.groups = data, units, groups
-        self.own_scales, self.noise_scale = own_scales, noise_scale
+        self.own_scales, self.noise_scale, self.with_degrees = own_scales, noise_scale, with_degrees
         self.size, self.count = len(units), data.count
         basis = group_basis(groups)
         self.alone, self.null = ~basis.any(axis=1), basis @ basis.T
@@ -112,13 +115,13 @@ class Problem:
 class Point:
     """Values of the parameters, with whatever follows from them, each computed on first use.
 
-    Reading any of that raises LinAlgError if zero weights split a group.
+    Reading any of that raises LinAlgError where the smooth part has no valid precision.
     """
 
     problem: Problem
     pairs: Pairs
     values: Parameters
-    ridge: float  # the precision of each weight's prior
+    ridge: float  # one over the squared scale of each weight's prior
 
     def with_values(self, **values: np.ndarray) -> Point:
         return replace(self, values=self.values._replace(**values))
@@ -157,13 +160,16 @@ class Point:
         """H, which is L† on a group."""
         size, null = self.problem.size, self.problem.null
         (source, target, sign), weight = self.pairs, self.values.weight
-        precision = null.copy()
+        precision, degrees = (
+            null.copy(),
+            node_sums(size, source, target, weight) * self.problem.with_degrees,
+        )
         precision[source, target] -= sign * weight
         precision[target, source] -= sign * weight
-        precision.flat[:: size + 1] += node_sums(size, source, target, weight) + self.own
+        precision.flat[:: size + 1] += self.own + degrees
         smooth = inverse_and_root(precision)[0]
         if smooth.diagonal().max() * precision.diagonal().max() > SINGULAR:
-            raise np.linalg.LinAlgError("only rounding holds a group together")
+            raise np.linalg.LinAlgError("the precision is singular but for rounding")
         return smooth - null
 
     @cached_property
@@ -212,6 +218,21 @@ class Point:
         return self._moments[0]
 
     @cached_property
+    def whitened_squares(self) -> np.ndarray:
+        """The rows' mean square after whitening, which is the identity for a perfect fit."""
+        return product(product(self.whitening.T, self.squares), self.whitening)
+
+    @property
+    def is_adequate(self) -> bool:
+        """Whether what is left unexplained may be chance. On real signals it seldom is."""
+        size = self.problem.size
+        left = self.problem.count * np.sum((self.whitened_squares - np.eye(size)) ** 2) / 2
+        freedom = (
+            size * (size - 1) / 2
+        )  # of a chi-squared variable, were nothing but variances fitted
+        return bool(left < freedom + CHANCE * np.sqrt(2 * freedom))
+
+    @cached_property
     def misfit(self) -> float:
         """Minus the log likelihood, up to a constant that is the same under every form."""
         problem = self.problem
@@ -222,11 +243,15 @@ class Point:
 
     @cached_property
     def prior_precision(self) -> np.ndarray:
-        return self.values.filled(self.ridge, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0)
+        """Times the flat values, it is the gradient of minus the log prior."""
+        weights = (TAILS + 1) / (TAILS / self.ridge + self.values.weight**2)
+        return self.values.filled(weights, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0)
 
     @cached_property
     def value(self) -> float:
-        return self.misfit + float(np.sum(self.prior_precision * self.values.flat() ** 2)) / 2
+        weights = (TAILS + 1) * np.log1p(self.ridge * self.values.weight**2 / TAILS).sum()
+        normal = np.sum(np.concatenate(self.values[1:-1], axis=None) ** 2)
+        return self.misfit + float(weights + normal) / 2
 
     @cached_property
     def _halves_of_pull(self) -> tuple[np.ndarray, np.ndarray]:
@@ -266,7 +291,7 @@ class Point:
         across += np.einsum("ij,ij->i", filtered[target], rest[source])
         factors = product(self.precision, self.factors)
         one_row = Parameters(
-            weight=(sign * across - own[source] - own[target]) / 2,
+            weight=(sign * across - (own[source] + own[target]) * problem.with_degrees) / 2,
             own_precision=-OWN_PRIOR[1] * self.own * own / 2,
             gain=GAIN_SPREAD * by_scale,
             noise=by_noise,

@@ -10,6 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
+from ppl_models.graph_factor import OWN_PRIOR
+
 from ...linalg.dense import inverse_and_root
 from ..dual import node_sums
 from .curvature import Curvature
@@ -67,6 +69,10 @@ def thinned(point: Point, bar: float = 1.0, fewest: int = 0) -> Point:
         variances[block], keep[worst] = covariance.diagonal(), False
     if keep.all():
         return point
+    if not point.problem.with_degrees:  # the precision stays valid if its diagonal gains what goes
+        lost = node_sums(point.problem.size, *point.pairs[:2], point.values.weight * ~keep)
+        own = point.values.own_precision + np.log1p(lost / point.own) / OWN_PRIOR[1]
+        return _restricted(point.with_values(own_precision=own), keep)
     moved, weight, own = point.values.like(values), point.values.weight, point.values.own_precision
     return _restricted(
         point.with_values(
@@ -136,7 +142,9 @@ def _among_the_alone(point: Point, variances: np.ndarray, informations: np.ndarr
     left = np.maximum(1 - fitted * pairs.along(point.smooth), np.finfo(float).eps)
     change = fitted / left * pairs.along(point.response)
     ratio = point.problem.count * np.maximum(np.log1p(change) - change / (1 + change), 0)
-    boost = np.maximum(DISCOUNT * np.sqrt(ratio / informations) / fitted, 1)
+    boost = np.maximum(
+        point.problem.with_degrees * DISCOUNT * np.sqrt(ratio / informations) / fitted, 1
+    )
     bar, ends, heaviest = significant(size), np.array(pairs[:2]), np.zeros(size)
     np.maximum.at(heaviest, ends.ravel(), np.tile(fitted, 2))
     noticeable = NOTICEABLE * heaviest[ends].min(axis=0)
