@@ -65,7 +65,7 @@ def graph_factor_analysis(
     form: Form | None = None,
     pooled: bool = False,
 ) -> None:
-    """Each row is x = u + S (z + Ff + ε): a smooth part z, common factors f, and noise ε.
+    """Each row is x = u + S (z + ε) + Ff: a smooth part z, noise ε, and common factors f.
 
     S holds the nodes' scales, and z has the precision L + diag κ. In the plain case, that of Dong
     et al., S is constant, there are no factors, and z = χh, where L = χΛχᵀ and h ~ N(0, Λ†).
@@ -234,7 +234,8 @@ def _row_distribution(
         # The zeros stop the factors from rotating into one another, which no chain could follow.
         reach = np.outer(np.nanstd(values, axis=0) / np.abs(units), np.ones(len(anchors)))
         reach[anchors] = np.tril(reach[anchors])
-        covariance += (reach * loading) @ (reach * loading).T
+        factors = reach * loading * (units / scales)[:, None]
+        covariance += factors @ factors.T
     precision, log_det = inverse_and_log_det(covariance)
     log_det += jnp.log(scales**2).sum()
     return PrecisionNormal(mean, precision / jnp.outer(scales, scales), -log_det)

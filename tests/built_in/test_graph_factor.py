@@ -53,7 +53,7 @@ def test_the_likelihood_is_the_gaussian_of_the_readings_that_were_seen(name, poo
     gains = np.exp(0.25 * value.get("gain", np.zeros(6)))
     inner = np.linalg.pinv(precision, rtol=1e-13)
     inner += np.eye(6) * (0.25 * np.exp(NOISE_PRIOR[1] * value["noise"]) + 1e-6 / gains**2)
-    inner += factors @ factors.T / np.outer(abs(units), abs(units))
+    inner += factors @ factors.T / np.outer(abs(units) * gains, abs(units) * gains)
     covariance = inner * np.outer(units * gains, units * gains)
     expected = sum(
         stats.multivariate_normal(value["mean"][seen], covariance[seen][:, seen]).logpdf(row[seen])

@@ -20,6 +20,8 @@ def test_independent_pairs_are_improbable_and_a_negative_one_is_found():
     assert (best.source, best.target, best.sign) == (0, 1, -1) and best.probability > 0.9
     assert post.edges.probability[1:].max() < 0.6
     assert post.call.sites["signals"].shape == (5000, 6)  # though the chains pooled the rows
+    with pytest.raises(ValueError, match=r"only the rows that it was fitted to.*denoise"):
+        post.predict(signals[:9])
 
 
 def test_the_posterior_gives_each_pair_an_interval_and_a_probability():

@@ -36,7 +36,7 @@ def test_a_posterior_over_graphs_warns_of_rows_in_time_order():
     ("message", "signals", "settings"),
     [
         ("varies over", SIGNALS * [1, 1, 1, 1, 1, 1000], {"standardize": False}),
-        ("are duplicates", SIGNALS[:, [0, 1, 2, 3, 3]], {}),
+        ("are duplicates", SIGNALS[:, [0, 1, 2, 3, 3]] * [1, 1, 1, 1, -1], {}),
         (
             "mostly gaps",
             np.where(np.outer(np.arange(200) < 120, np.eye(6)[2]), np.nan, SIGNALS),

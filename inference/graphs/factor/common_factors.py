@@ -12,16 +12,19 @@ from scipy.linalg import eigh
 from ...linalg.dense import product
 from .edges import SMALL_GRAPH, EdgeSearch, pruned, refitted
 from .objective import Point
+from .pruning import positive
 
 MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor identified
 FIRST_FACTORS = 4  # at most, in a fit that is begun from factors
 PERVASIVE = 2.0  # an eigenvalue of the correlations that no single edge can give
 LEFT = 0.6  # the share of a graph's edges that factors leave at most, if they are the edges' cause
+TESTABLE = 0.6  # parameters for each correlation, beyond which factors would fit anything
 SUPPORTED = 0.3  # the merit, about one standard error, that an edge must keep beside later factors
 # The log likelihood that any other factor must earn for each reading. With many rows every factor
 # is significant, also one that improves predictions by under 2%.
 WORTHWHILE = 0.02
 HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
+SWAMPED = 0.1  # of its variance left to that node, under which no one node stands for a factor
 
 
 def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
@@ -32,10 +35,21 @@ def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
         *(_factors_first(empty, search) if size <= SMALL_GRAPH else ()),
     ]
     rival = min([graph, *rivals], key=_cost)
-    if _explains(rival, graph) and _explains(rival := search.refine(rival), graph):
-        graph = rival
+    if _explains(rival, graph):
+        found = [rival := search.refine(rival)]
+        if size <= SMALL_GRAPH:
+            found.append(search.refine(_without_contrary_edges(rival)))
+        if _explains(rival := min(found, key=_cost), graph):
+            graph = rival
     point = _with_worthwhile_factors(graph)
     return point if point is graph else pruned(point, SUPPORTED)
+
+
+def _without_contrary_edges(point: Point) -> Point:
+    """A factor that took too much leaves edges that undo it, and that then hold it where it is."""
+    source, target, sign = point.pairs
+    contrary = sign * point.problem.data.correlations[source, target] < 0
+    return refitted(positive(point.with_values(weight=point.values.weight * ~contrary)))
 
 
 def _with_worthwhile_factors(point: Point) -> Point:
@@ -55,10 +69,10 @@ def _has_room(point: Point) -> bool:
 
 def _explains(rival: Point, graph: Point) -> bool:
     """Whether the rival's factors are the cause of many edges, or leave nothing to explain."""
-    edges, left = len(graph.values.weight), len(rival.values.weight)
-    size = graph.problem.size
-    could_fail = left + rival.values.loading.size <= LEFT * size * (size - 1) / 2
-    return rival is not graph and (left <= LEFT * edges or (could_fail and rival.is_adequate))
+    size, left = graph.problem.size, len(rival.values.weight)
+    if rival is graph or left + rival.values.loading.size > TESTABLE * size * (size - 1) / 2:
+        return False
+    return left <= LEFT * len(graph.values.weight) or rival.is_adequate
 
 
 def _price(point: Point) -> float:
@@ -78,7 +92,8 @@ def _hubs(point: Point) -> int:
     The two have the same likelihood, and a hub that can be named is the better account.
     """
     unexplained = np.sort(1 - np.sum(point.factors**2, axis=1) / point.covariance.diagonal())
-    return int(np.sum(unexplained < HUB * unexplained[point.factors.shape[1]]))
+    leaf = unexplained[point.factors.shape[1]]
+    return int(np.sum(unexplained < HUB * leaf)) if leaf > SWAMPED else 0
 
 
 def _factors_after(point: Point) -> Iterator[Point]:
@@ -105,5 +120,5 @@ def _with_another_factor(point: Point) -> Point:
     """The fit with one more factor, begun along the direction of most unexplained variance."""
     excess, direction = eigh(point.whitened_squares, subset_by_index=[point.problem.size - 1] * 2)
     factor = product(point.root, direction) * np.sqrt(np.abs(excess - 1))
-    loading = np.hstack([point.values.loading, factor / point.problem.reach])
+    loading = np.hstack([point.values.loading, factor / point.reach])
     return refitted(point.with_values(loading=loading))

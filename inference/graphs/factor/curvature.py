@@ -25,9 +25,11 @@ class Curvature:
         self.point, values, problem = point, point.values, point.problem
         size, (source, target, sign) = problem.size, point.pairs
         whitening, node = point.whitening, np.arange(size)
-        # A scale multiplies a row and a column of M, but for its fixed noise.
-        scaled = point.root - point.fixed_noise[:, None] * whitening
         factors = product(point.factors.T, whitening)
+        # A scale multiplies a row and a column of M, but for the factors and the fixed noise.
+        scaled = (
+            point.root - point.fixed_noise[:, None] * whitening - product(point.factors, factors)
+        )
         smooth = point.whitened_smooth
         edges = smooth[source] - sign[:, None] * smooth[target]
         # An entry's u is the row `_left` of these, and its v the row `_right`.
@@ -44,7 +46,7 @@ class Curvature:
         self._right = values.filled(right, node, size + unit, unit, 0, factor, 0)
         self._noise = NOISE_PRIOR[1] * point.fitted_noise
         own, shift = -OWN_PRIOR[1] * point.own / 2, self._noise / 2
-        self._size = values.filled(size_of_edge, own, GAIN_SPREAD, shift, 0, problem.reach, 0)
+        self._size = values.filled(size_of_edge, own, GAIN_SPREAD, shift, 0, point.reach, 0)
         self._level = len(source) + 3 * size
 
     def blocks(self, wanted: np.ndarray) -> list[np.ndarray]:
@@ -93,10 +95,8 @@ class Curvature:
         """The inverse curvature times a gradient, in the loadings and in the offsets alone."""
         point, parts = self.point, self.point.values.like(gradient)
         problem, factors = point.problem, self._factors
-        inner = (
-            problem.count * factors @ factors.T + np.eye(len(factors)) / problem.reach.max() ** 2
-        )
-        scaled = np.column_stack([parts.loading / problem.reach, parts.offset * point.gains])
+        inner = problem.count * factors @ factors.T + np.eye(len(factors)) / point.reach.max() ** 2
+        scaled = np.column_stack([parts.loading / point.reach, parts.offset * point.gains])
         solved = product(point.covariance, scaled)
-        loading = np.linalg.solve(inner, solved[:, :-1].T).T / problem.reach
+        loading = np.linalg.solve(inner, solved[:, :-1].T).T / point.reach
         return parts.filled(0, 0, 0, 0, 0, loading, solved[:, -1] * point.gains / problem.count)

@@ -38,9 +38,9 @@ class EdgeSearch:
             point = refitted(self._proposed(point, 0))
         return pruned(pruned(point))
 
-    def refine(self, point: Point) -> Point:
+    def refine(self, point: Point, most: int = MOST_ROUNDS) -> Point:
         """Among nodes that are alone, add the promising pairs and drop the unclear, in turn."""
-        for rounds in range(1, MOST_ROUNDS + 1):
+        for rounds in range(1, most + 1):
             before = _keys(point)
             point = pruned(refitted(self._proposed(point, PROMISING)))
             growing = rounds < FEWEST_ROUNDS or len(point.values.weight) > GROWTH * len(before)

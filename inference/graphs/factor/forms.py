@@ -24,8 +24,9 @@ from .pruning import spanning_forest
 # because the edges were picked for their fit.
 PRICE = 1.5
 CUT = 2  # parameters that a cut between two groups counts as, since it too was picked for its fit
-LOCAL = 3  # a unit's square at most, over the variance that a node's nearest neighbour leaves it
+LOCAL = 3  # a unit's square at most, over the variance that a node's second neighbour leaves it
 OPPOSED = 1.25  # times the correlation in a complete graph, which allows for unequal weights
+LOOSE_ROUNDS = 5  # of adding edges without degrees, which is enough for a total of a dozen parts
 SHORTEST = 1e-4  # added to the starting tree's lengths, so that duplicates get a finite weight
 
 
@@ -37,7 +38,7 @@ def best_form(data: Centred, search: EdgeSearch, noise_scale: float | None) -> P
     plain_graph = any(point.is_adequate and not point.factors.size for point in found)
     if len(data.sds) <= SMALL_GRAPH and not plain_graph:
         # It is hard to sample and to read as a Laplacian, so it must leave nothing unexplained.
-        loose = search.refine(_empty(data, noise_scale, with_degrees=False))
+        loose = search.refine(_empty(data, noise_scale, with_degrees=False), LOOSE_ROUNDS)
         found += [loose] if loose.is_adequate and _needs_no_degrees(loose) else []
     return min(found, key=lambda point: point.misfit + PRICE * _size(point))
 
@@ -72,12 +73,12 @@ def _signs_hold(point: Point) -> bool:
 
 
 def _local_units(data: Centred) -> np.ndarray:
-    """The nodes' sds, shrunk alike where nearly all of a typical node is shared with another.
+    """The nodes' sds, shrunk alike where nearly all of a typical node is shared with two others.
 
     Else the priors would expect a noise as large as a season that moves all the nodes.
     """
-    squares = data.correlations**2 - np.eye(len(data.sds))
-    unshared = np.median(1 - squares.max(axis=1))
+    size = len(data.sds)
+    unshared = np.median(1 - np.sort(data.correlations**2, axis=1)[:, -3]) if size > 2 else 1.0
     return data.sds * np.sqrt(np.clip(LOCAL * unshared, LEAST_NOISE, 1))
 
 

@@ -85,7 +85,7 @@ class Problem:
     Attributes:
         alone: the nodes that have a precision of their own.
         null: the projector on the directions in which the smooth part is zero.
-        reach: the prior sd of each node's loadings.
+        reach: each node's sd, in its unit.
         rank: an order of the nodes that does not depend on that of the columns.
     """
 
@@ -152,8 +152,13 @@ class Point:
         return self.fixed_noise + self.fitted_noise
 
     @property
+    def reach(self) -> np.ndarray:
+        """The prior sd of each node's loadings, which do not grow with its scale."""
+        return self.problem.reach / self.gains[:, None]
+
+    @property
     def factors(self) -> np.ndarray:
-        return self.problem.reach * self.values.loading
+        return self.reach * self.values.loading
 
     @cached_property
     def smooth(self) -> np.ndarray:
@@ -283,20 +288,22 @@ class Point:
         problem, scaled = self.problem, product(self.precision, self.squares)
         by_variance = self.precision.diagonal() - np.einsum("ij,ij->i", scaled, self.precision)
         by_noise = NOISE_PRIOR[1] * by_variance * self.fitted_noise / 2
+        by_factor = product(self.precision, self.factors)
+        by_factor -= product(scaled, by_factor)
         by_scale = 1 - scaled.diagonal() - by_variance * self.fixed_noise
+        by_scale -= np.sum(by_factor * self.factors, axis=1)
         # Of `pull`, only the diagonal and the entries at the edges are needed.
         (source, target, sign), (filtered, rest) = self.pairs, self._halves_of_pull
         own = np.einsum("ij,ij->i", filtered, rest)
         across = np.einsum("ij,ij->i", filtered[source], rest[target])
         across += np.einsum("ij,ij->i", filtered[target], rest[source])
-        factors = product(self.precision, self.factors)
         one_row = Parameters(
             weight=(sign * across - (own[source] + own[target]) * problem.with_degrees) / 2,
             own_precision=-OWN_PRIOR[1] * self.own * own / 2,
             gain=GAIN_SPREAD * by_scale,
             noise=by_noise,
             shared_noise=by_noise.sum(keepdims=True),
-            loading=problem.reach * (factors - product(scaled, factors)),
+            loading=self.reach * by_factor,
             offset=-np.einsum("ij,j", self.precision, self._moments[1] / problem.count)
             / self.gains,
         )

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse.csgraph import laplacian as laplacian_of
 
-from ppl_inference import learn_graph
+from ppl_inference import cross_check, learn_graph
 from ppl_models import graph_factor_analysis, smooth_signals
 from ppl_models.graph import as_graph
 
@@ -75,6 +75,39 @@ def test_a_hub_and_edges_of_either_sign_are_found(graph):
     assert (fit.signs() * signed[fit.pairs()[:2]] >= 0).all()
 
 
+def _on_a_grid(rows):
+    weights = nx.to_numpy_array(nx.grid_2d_graph(4, 4))
+    covariance = np.linalg.inv(laplacian_of(weights) + 0.3 * np.eye(16)) + 0.05 * np.eye(16)
+    return np.random.default_rng(0).multivariate_normal(np.zeros(16), covariance, rows), weights
+
+
+@pytest.mark.parametrize("size", [10, 1000])
+def test_a_large_common_mode_adds_no_edges(size):
+    (signals, truth), rng = _on_a_grid(20_000), np.random.default_rng(1)
+    signals += size * rng.normal(size=(20_000, 1)) * rng.uniform(0.5, 1.5, 16)
+    assert problems.f_measure(learn_graph(graph_factor_analysis, signals), truth) > 0.95
+
+
+@pytest.mark.parametrize("apart", [1e-2, 1e-3])
+def test_near_twins_are_joined_and_keep_their_neighbours(apart):
+    signals, truth = _on_a_grid(2000)
+    twin = signals[:, 5] + apart * np.random.default_rng(1).normal(size=2000)
+    found = learn_graph(graph_factor_analysis, np.c_[signals, twin]).laplacian.toarray() < 0
+    assert found[5, 16] and (found[5, :16] | found[16, :16])[truth[5] > 0].all()
+
+
+@pytest.mark.parametrize(("parts", "noise"), [(2, 0.3), (5, 0.3), (5, 1.0)])
+def test_a_total_is_joined_to_each_part_with_a_positive_sign(parts, noise):
+    signals = np.random.default_rng(0).normal(size=(3000, 10))
+    signals[:, parts] = signals[:, :parts].sum(1) + noise * signals[:, parts]
+    fit = learn_graph(graph_factor_analysis, signals)
+    edges = fit.edges
+    assert edges[edges.target == parts].sign.tolist() == [1] * parts
+    assert (edges[edges.target < parts].sign == -1).all()
+    if parts == 2:
+        assert not fit.form["with_degrees"] and cross_check(fit, chains=1).verdict == "agree"
+
+
 @pytest.mark.filterwarnings("ignore:signals")
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.integers(2, 10), st.sampled_from([3, 30, 3000]), st.integers(0, 4))
@@ -106,8 +139,12 @@ def test_many_blocks_of_parameters_give_one_graph_in_any_order():
 def test_real_graphs(shared):
     names = "molene", "us_weather_2025", "irish_wind"
     cases = [problems.real(shared / "graphs" / name) for name in names]
-    for model in graph_factor_analysis, smooth_signals:
-        assert np.mean([problems.f_measure(learn_graph(model, x), w) for x, w in cases]) >= 0.66
+    assert (
+        np.mean([problems.f_measure(learn_graph(smooth_signals, x), w) for x, w in cases]) >= 0.66
+    )
+    # The factor model keeps only direct dependences, which are fewer than a proxy's neighbours.
+    fits = [(learn_graph(graph_factor_analysis, x, degree=4), w) for x, w in cases]
+    assert np.mean([problems.f_measure(*pair) for pair in fits]) >= 0.66
 
 
 def test_weights_and_noise_are_recovered_under_a_large_common_mode():
