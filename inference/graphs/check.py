@@ -180,7 +180,7 @@ def _warm_draws(density: Density, free: Free, samples: Any, run: dict[str, Any])
             )
         shapes = {site: x.shape for site, x in density.point.items()}
         return density.entries_of(free, _joined(read_samples(samples, shapes)))
-    if free[density.sites.weight_site] is None:
+    if free[density.sites.weight_site] is None and not density.sites.edges_are_given:
         prior = simulate(density.call, {}, run["seed"], list(free), n=PRIOR_DRAWS)
         near = density.entries_of(free, prior)
     else:

@@ -116,17 +116,19 @@ class Density:
                 found[site] = x / x.sum(axis=1, keepdims=True) if self.is_simplex(site) else x
         return found
 
-    def nearby(self, site: str, entries: Any, count: int, seed: int) -> np.ndarray:
+    def nearby(self, site: str, entries: np.ndarray | None, count: int, seed: int) -> np.ndarray:
         """Rough draws of some entries of a site, from the model's slope and curvature in each."""
         value, rng = self.point[site], np.random.default_rng([seed, *site.encode()])
         step, slopes = NUDGE * self.units[site], self.value_and_gradient(self.point)[1][site]
-        draws = np.empty((count, len(entries)))
-        for column, entry in enumerate(entries):
+        moving = np.arange(value.size) if entries is None else entries
+        draws = np.empty((count, len(moving)))
+        for column, entry in enumerate(moving):
             moved = value.copy()
             moved.flat[entry] += step
             change = self.value_and_gradient(self.point | {site: moved})[1][site] - slopes
             spread = 1 / (np.sqrt(abs(change.flat[entry]) / step) + abs(slopes.flat[entry]))
             draws[:, column] = value.flat[entry] + spread * rng.standard_normal(count)
+        draws = draws.reshape(count, *value.shape) if entries is None else draws
         draws = np.abs(draws) if self.is_positive(site) else draws
         return draws / draws.sum(axis=1, keepdims=True) if self.is_simplex(site) else draws
 

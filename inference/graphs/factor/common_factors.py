@@ -24,6 +24,7 @@ SUPPORTED = 0.3  # the merit, about one standard error, that an edge must keep b
 # is significant, also one that improves predictions by under 2%.
 WORTHWHILE = 0.02
 HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
+TWINS = 0.01  # the variance that factors leave to twins, over what they leave to a typical node
 SWAMPED = 0.1  # of its variance left to that node, under which no one node stands for a factor
 
 
@@ -86,12 +87,15 @@ def _cost(point: Point) -> float:
     return point.misfit + _price(point) * (loadings + 2 * len(point.values.weight))
 
 
-def _hubs(point: Point) -> int:
+def _hubs(point: Point) -> float:
     """The number of factors that are nearly one node. Such a factor costs as a star of edges does.
 
-    The two have the same likelihood, and a hub that can be named is the better account.
+    The two have the same likelihood, and a hub that can be named is the better account. A
+    factor that is only a pair of twins is not common at all, so then the count is infinite.
     """
     unexplained = np.sort(1 - np.sum(point.factors**2, axis=1) / point.covariance.diagonal())
+    if 1 < np.sum(unexplained < TWINS * np.median(unexplained)) <= 2 * point.factors.shape[1]:
+        return np.inf
     leaf = unexplained[point.factors.shape[1]]
     return int(np.sum(unexplained < HUB * leaf)) if leaf > SWAMPED else 0
 

@@ -22,6 +22,7 @@ DAMPING = 1.0
 LONGEST = 2.0  # prior sds in one step, since most parameters are logarithms
 HALVINGS = 25  # of a step, after which it is too short to matter
 ROUNDING = 2e-15  # of the log density, for each reading and each unit of the condition number
+PATIENCE = 5  # rounds without progress, after which rounding is taken to be the cause
 SETTLED = 1e-3  # the gain in log density that may be left where rounding stops the descent
 
 Memory = deque[tuple[np.ndarray, np.ndarray]]  # steps, each with its change in the gradient
@@ -35,12 +36,13 @@ class Descent(NamedTuple):
 
 def descend(point: Point, tolerance: float, steps: int) -> Descent:
     """Step until about `tolerance` of log density is left to gain, or `steps` times at most."""
-    history, before, left = [point.value], np.inf, np.inf
+    history, promises = [point.value], []
     memory: Memory = deque(maxlen=MEMORY)
     while len(history) <= steps:
         search = _Search(point, memory)
-        before, left = left, search.promise
-        if left < tolerance or before / 2 < left < SETTLED:
+        promises.append(left := search.promise)
+        stalled = len(promises) > PATIENCE and min(promises[:-PATIENCE]) < min(promises[-PATIENCE:])
+        if left < tolerance or (stalled and left < SETTLED):
             break
         start = len(history)
         while len(history) < min(start + ROUND, steps + 1) and search.advance():
@@ -50,7 +52,7 @@ def descend(point: Point, tolerance: float, steps: int) -> Descent:
                 break
         if len(history) == start or (tolerance > SETTLED and not search.is_stale):
             break
-    return Descent(point, np.array(history), left < max(tolerance, SETTLED))
+    return Descent(point, np.array(history), promises[-1] < max(tolerance, SETTLED))
 
 
 class _Search:

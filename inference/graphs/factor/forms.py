@@ -46,7 +46,8 @@ def best_form(data: Centred, search: EdgeSearch, noise_scale: float | None) -> P
 def _empty(data: Centred, noise_scale: float | None, with_degrees: bool) -> Point:
     """The free form, fitted without edges."""
     alone = np.arange(len(data.sds))
-    problem = Problem(data, _local_units(data), alone, True, noise_scale, with_degrees)
+    # Without the degrees, a node's scale would only repeat what its precision can say.
+    problem = Problem(data, _local_units(data), alone, with_degrees, noise_scale, with_degrees)
     return refitted(_start(problem, Pairs(*np.zeros((3, 0), int)), np.zeros(0)))
 
 

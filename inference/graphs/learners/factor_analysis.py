@@ -52,7 +52,7 @@ class FactorAnalysisLearner(Learner):
             or typical_unit(factors.field.noise.diagonal()) ** 0.5,
             factors=factors,
             negative=keys[np.isin(keys, form["negative"]) != opposed],
-            node_scales=scales if form["own_scales"] else 1.0,
+            node_scales=scales if np.ptp(scales) else 1.0,
         )
 
     def site_values(self, fit: LearnedGraph, permitted: np.ndarray) -> SiteValues | str:
