@@ -291,7 +291,9 @@ def _large(name: str, kind: str, size: int) -> list[float]:
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "degree is|signals: the nodes look independent")
+    warnings.filterwarnings(
+        "ignore", "degree is|signals: the nodes look independent|signals: .* has no edge"
+    )
     if sys.argv[1:2] == ["--large"]:
         print(json.dumps(_large(sys.argv[2], sys.argv[3], int(sys.argv[4]))))
     elif sys.argv[1:2] == ["--first"]:

@@ -45,8 +45,8 @@ class Form(TypedDict):
     # A label for each node. The smooth part sums to zero over the nodes that share a label, as it
     # does under L†. A node that is alone has a precision of its own instead.
     groups: np.ndarray
-    # Whether the diagonal of the precision holds the nodes' degrees, as that of L does. Without them
-    # it can tie a total to its parts, but the prior then also reaches precisions that are invalid.
+    # Whether the precision's diagonal holds the nodes' degrees, as L's does. Without them it can
+    # tie a total to its parts, but the prior then also reaches precisions that are invalid.
     with_degrees: bool
     negative: np.ndarray  # the keys of the pairs whose edge joins a node to the other's opposite
     anchors: np.ndarray  # a node for each common factor, which the later factors do not load on
