@@ -48,6 +48,7 @@ class Form(TypedDict):
     # Whether the precision's diagonal holds the nodes' degrees, as L's does. Without them it can
     # tie a total to its parts, but the prior then also reaches precisions that are invalid.
     with_degrees: bool
+    tails: float  # the degrees of freedom of the weights' prior, where every edge is certain
     negative: np.ndarray  # the keys of the pairs whose edge joins a node to the other's opposite
     anchors: np.ndarray  # a node for each common factor, which the later factors do not load on
 
@@ -158,6 +159,7 @@ def _free_form(values: np.ndarray) -> Form:
         own_scales=True,
         groups=np.arange(size),
         with_degrees=True,
+        tails=TAILS,
         negative=np.flatnonzero(np.triu(precision > 0, 1)),
         anchors=np.zeros(0, int),
     )
@@ -184,7 +186,7 @@ def _smooth_covariance(keys: np.ndarray, form: Form, scale: Any, chance: float) 
         # Latent sites are free of units, so that samplers start near the posterior.
         step = numpyro.sample("relative_scale", dist.LogNormal(*STEP_PRIOR))
         scale = numpyro.deterministic("scale", unit * step)
-    certain = dist.FoldedDistribution(dist.StudentT(TAILS), validate_args=False)
+    certain = dist.FoldedDistribution(dist.StudentT(form["tails"]), validate_args=False)
     weights = strengths(len(keys), chance, certain) * (unit / scale) ** 2
     signs, upright = np.where(np.isin(keys, form["negative"]), -1.0, 1.0), np.sign(form["units"])
     with numpyro.plate("pair", len(keys)):

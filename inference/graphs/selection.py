@@ -70,6 +70,7 @@ def learn_factors(
         own_scales=problem.own_scales,
         groups=problem.groups,
         with_degrees=problem.with_degrees,
+        tails=point.tails,
         negative=_negative_pairs(point),
         anchors=anchors,
     )

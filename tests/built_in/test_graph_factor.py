@@ -30,7 +30,13 @@ FORMS = {
 def test_the_likelihood_is_the_gaussian_of_the_readings_that_were_seen(name, pooled):
     signals = problems.with_gaps(50 + 7 * problems.field(6, 20), 0.15)
     units, own_scales, groups, negative, anchors = FORMS[name]
-    form = {"units": units, "own_scales": own_scales, "groups": groups, "with_degrees": True}
+    form = {
+        "units": units,
+        "own_scales": own_scales,
+        "groups": groups,
+        "with_degrees": True,
+        "tails": 6.0,
+    }
     form |= {"negative": np.array(negative, int), "anchors": np.array(anchors, int)}
     allowed = (groups[:, None] == groups) | (name == "free")
 

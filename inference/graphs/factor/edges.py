@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_models.graph_factor import typical_unit
+from ppl_models.graph_factor import TAILS, typical_unit
 
 from .descent import descend
 from .objective import Pairs, Point
@@ -21,7 +21,7 @@ STEPS, STEPS_IF_LARGE = 60, 8
 SMALL_GRAPH = 100
 GROWING = 5  # rounds of adding edges in groups, where none is dropped in between
 FEWEST_ROUNDS, GROWTH = 3, 1.05  # among nodes that are alone; more follow while the edges grow so
-STIFFEST = 64  # times the ridge, to reach a `degree`; more would spoil the fit
+STIFFEST = 4**5  # times the ridge and the prior's degrees of freedom, to reach a `degree`
 MOST_ROUNDS = 30  # which a dense graph or a high `degree` may take
 
 
@@ -55,7 +55,8 @@ class EdgeSearch:
             before = len(point.values.weight)
             if before >= min(1.2 * wanted + 2, self.permitted.sum() / 2):
                 break
-            point = positive(refitted(self._proposed(point, 0, stiffness)))
+            trial = positive(refitted(self._proposed(point, 0, stiffness)))
+            point = trial if len(trial.values.weight) >= before else point
             if len(point.values.weight) <= GROWTH * before:
                 if stiffness >= STIFFEST:
                     break
@@ -81,7 +82,7 @@ class EdgeSearch:
             ridge = (RIDGE if problem.is_grouped else RIDGE_ALONE) / typical_weight(point) ** 2
             ridge *= stiffness
         values = point.values._replace(weight=np.append(point.values.weight, np.zeros(len(source))))
-        return Point(problem, pairs, values, ridge)
+        return Point(problem, pairs, values, ridge, TAILS * stiffness)
 
 
 def refitted(point: Point) -> Point:

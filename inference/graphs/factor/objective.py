@@ -122,6 +122,7 @@ class Point:
     pairs: Pairs
     values: Parameters
     ridge: float  # one over the squared scale of each weight's prior
+    tails: float = TAILS  # and that prior's degrees of freedom
 
     def with_values(self, **values: np.ndarray) -> Point:
         return replace(self, values=self.values._replace(**values))
@@ -249,12 +250,12 @@ class Point:
     @cached_property
     def prior_precision(self) -> np.ndarray:
         """Times the flat values, it is the gradient of minus the log prior."""
-        weights = (TAILS + 1) / (TAILS / self.ridge + self.values.weight**2)
+        weights = (self.tails + 1) / (self.tails / self.ridge + self.values.weight**2)
         return self.values.filled(weights, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0)
 
     @cached_property
     def value(self) -> float:
-        weights = (TAILS + 1) * np.log1p(self.ridge * self.values.weight**2 / TAILS).sum()
+        weights = (self.tails + 1) * np.log1p(self.ridge * self.values.weight**2 / self.tails).sum()
         normal = np.sum(np.concatenate(self.values[1:-1], axis=None) ** 2)
         return self.misfit + float(weights + normal) / 2
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpyro.distributions import constraints
 
-from ppl_models.graph_factor import GAIN_SPREAD, WEIGHT_SPREAD, Form, typical_unit
+from ppl_models.graph_factor import GAIN_SPREAD, WEIGHT_SPREAD, Form, edge_chance, typical_unit
 from ppl_models.signals import (
     Nodes,
     ends_of,
@@ -19,6 +19,7 @@ from ..summary import Centred
 from .base import Learner, Limits, Mode, SamplerStart, Settings, SiteValues
 
 MAX_EDGES = 15_000  # that `degree` may ask for, since a gradient holds a row of nodes for each
+SPARE, FEWEST = 2, 0.5  # the prior's mean degree at most, over the learned graph's, and at least
 ABSENT = 1e-5  # the strength of a pair that is no edge, which is about that of an affinity of −1
 
 
@@ -83,11 +84,19 @@ class FactorAnalysisLearner(Learner):
 
     def sampler_start(self, data: Centred, nodes: Nodes, settings: Settings) -> SamplerStart:
         values: dict[str, np.ndarray] = {}
+        degree = settings["degree"]
         if (form := settings["form"]) is None:
             keys = permitted_keys(nodes, settings["allowed"], settings["forbidden"])
             factors = _learned(data, keys, {**settings, "degree": None})
             form, values = _form_of(factors), factors.sites | _edge_sites(factors, keys, settings)
-        return SamplerStart({"form": form, "pooled": False}, {"pooled": True}, values)
+            # A prior that expects many edges would find them in noise, at tiny weights.
+            expected = max(SPARE * 2 * len(factors.graph.weight) / len(nodes), FEWEST)
+            sizes = len(nodes), len(keys)
+            if degree is None and edge_chance(expected, *sizes) < edge_chance(None, *sizes):
+                degree = expected
+        return SamplerStart(
+            {"form": form, "degree": degree, "pooled": False}, {"pooled": True}, values
+        )
 
     def field(self, fit: LearnedGraph) -> Field:
         return _factors_of(fit).field
