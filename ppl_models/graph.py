@@ -64,12 +64,6 @@ def components(size: int, source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return connected_components(edges, directed=False)[1]
 
 
-def null_projector(size: int, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The dense matrix that averages over each component: the projector on L's null space."""
-    component = components(size, source, target)
-    return (component[:, None] == component) / np.bincount(component)[component]
-
-
 def sparse_factor(matrix: Any) -> Any:
     """SuperLU's factor of a sparse positive definite matrix, with a symmetric ordering."""
     from scipy.sparse.linalg import splu

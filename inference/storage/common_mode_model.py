@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 
 from ppl_models.declarations import self_contained
 from ppl_models.gaussian_rows import PrecisionNormal, inverse_and_log_det, observe_rows
-from ppl_models.graph import null_projector
+from ppl_models.graph import components
 from ppl_models.graph_factor import edge_chance, strengths
 from ppl_models.signals import (
     deviations_from,
@@ -60,7 +60,8 @@ def common_mode_graph(
         offset = numpyro.sample("offset", dist.Normal().mask(False))
         mean = numpyro.deterministic("mean", means + spread * offset)
 
-    null, identity = null_projector(size, source, target), np.eye(size)
+    part, identity = components(size, source, target), np.eye(size)
+    null = (part[:, None] == part) / np.bincount(part)[part]
     adjacency = jnp.zeros((size, size)).at[source, target].set(weights)
     adjacency += adjacency.T
     laplacian = jnp.diag(adjacency.sum(axis=1)) - adjacency

@@ -24,8 +24,8 @@ SUPPORTED = 0.3  # the merit, about one standard error, that an edge must keep b
 # is significant, also one that improves predictions by under 2%.
 WORTHWHILE = 0.02
 HUB = 0.5  # the variance that factors leave to a hub, over what they leave to the next best node
-TWINS = 0.01  # the variance that factors leave to twins, over what they leave to a typical node
 SWAMPED = 0.1  # of its variance left to that node, under which no one node stands for a factor
+TWINS = 0.01  # the variance that factors leave to twins, over what they leave to a typical node
 
 
 def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
