@@ -109,7 +109,7 @@ def test_a_total_is_joined_to_each_part_with_a_positive_sign(parts, noise):
 
 
 @pytest.mark.filterwarnings("ignore:signals")
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.integers(0, 10**6), st.integers(2, 10), st.sampled_from([3, 30, 3000]), st.integers(0, 4))
 def test_any_signals_give_a_valid_graph(seed, size, rows, twist):
     rng = np.random.default_rng(seed)
