@@ -11,13 +11,13 @@ demo: $(VENV)/.examples
 
 # One BLAS thread for each of the two test processes.
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # The tests on the lowest versions that pyproject.toml allows. Needs uv.
 test-lowest:
 	$(UV) venv -q --clear --python $(PYTHON) $(LOWEST)
 	$(UV) pip install -q --python $(LOWEST)/bin/python --resolution lowest-direct -e ".[test]"
-	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

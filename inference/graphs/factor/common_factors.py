@@ -31,18 +31,18 @@ TWINS = 0.01  # the variance that factors leave to twins, over what they leave t
 def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
     """From a point that has neither, to about the best balance of the two."""
     graph, size = search.refine(empty), empty.problem.size
-    rivals = [
-        *_factors_after(graph),
-        *(_factors_first(empty, search) if size <= SMALL_GRAPH else ()),
-    ]
+    extended = _with_another_factor(graph)  # with which two of the searches begin
+    rivals = list(_factors_after(graph, extended))
+    if size <= SMALL_GRAPH:
+        rivals += _factors_first(empty, search)
     rival = min([graph, *rivals], key=_cost)
     if _explains(rival, graph):
         found = [rival := search.refine(rival)]
         if size <= SMALL_GRAPH:
             found.append(search.refine(_without_contrary_edges(rival)))
         if _explains(rival := min(found, key=_cost), graph):
-            graph = rival
-    point = _with_worthwhile_factors(graph)
+            graph, extended = rival, _with_another_factor(rival)
+    point = _with_worthwhile_factors(graph, extended)
     return point if point is graph else pruned(point, SUPPORTED)
 
 
@@ -53,14 +53,11 @@ def _without_contrary_edges(point: Point) -> Point:
     return refitted(positive(point.with_values(weight=point.values.weight * ~contrary)))
 
 
-def _with_worthwhile_factors(point: Point) -> Point:
-    """Add factors for what the edges leave, and keep the edges."""
+def _with_worthwhile_factors(point: Point, trial: Point) -> Point:
+    """Add factors for what the edges leave, and keep the edges. `trial` has the first of them."""
     price = point.problem.size * max(_price(point), WORTHWHILE * point.problem.count)
-    while _has_room(point):
-        trial = _with_another_factor(point)
-        if point.misfit - trial.misfit < price * (1 + _hubs(trial)):
-            break
-        point = trial
+    while _has_room(point) and point.misfit - trial.misfit >= price * (1 + _hubs(trial)):
+        point, trial = trial, _with_another_factor(trial)
     return point
 
 
@@ -100,14 +97,14 @@ def _hubs(point: Point) -> float:
     return int(np.sum(unexplained < HUB * leaf)) if leaf > SWAMPED else 0
 
 
-def _factors_after(point: Point) -> Iterator[Point]:
-    """Add one factor after another to a graph, and drop the edges that they explain."""
+def _factors_after(point: Point, trial: Point) -> Iterator[Point]:
+    """Add one factor after another to a graph, from `trial` on, and drop the edges they explain."""
     size = point.problem.size
-    while _has_room(point):
-        trial = pruned(_with_another_factor(point))
-        if _cost(trial) >= _cost(point) or (size > SMALL_GRAPH and not _explains(trial, point)):
+    while _has_room(point) and _cost(trial := pruned(trial)) < _cost(point):
+        if size > SMALL_GRAPH and not _explains(trial, point):
             break
-        yield (point := trial)
+        yield trial
+        point, trial = trial, _with_another_factor(trial)
 
 
 def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
