@@ -5,6 +5,7 @@ replace it only where they make many of its edges needless, and otherwise carry 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigh
@@ -12,7 +13,6 @@ from scipy.linalg import eigh
 from ...linalg.dense import product
 from .edges import SMALL_GRAPH, EdgeSearch, pruned, refitted
 from .objective import Point
-from .pruning import positive
 
 MAX_FACTORS, NODES_A_FACTOR = 10, 3  # beyond which factors are neither few nor identified
 FIRST_FACTORS = 4  # at most, in a fit that is begun from factors
@@ -37,20 +37,10 @@ def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
         rivals += _factors_first(empty, search)
     rival = min([graph, *rivals], key=_cost)
     if _explains(rival, graph):
-        found = [rival := search.refine(rival)]
-        if size <= SMALL_GRAPH:
-            found.append(search.refine(_without_contrary_edges(rival)))
-        if _explains(rival := min(found, key=_cost), graph):
+        if _explains(rival := search.refine(rival), graph):
             graph, extended = rival, _with_another_factor(rival)
     point = _with_worthwhile_factors(graph, extended)
     return point if point is graph else pruned(point, SUPPORTED)
-
-
-def _without_contrary_edges(point: Point) -> Point:
-    """A factor that took too much leaves edges that undo it, and that then hold it where it is."""
-    source, target, sign = point.pairs
-    contrary = sign * point.problem.data.correlations[source, target] < 0
-    return refitted(positive(point.with_values(weight=point.values.weight * ~contrary)))
 
 
 def _with_worthwhile_factors(point: Point, trial: Point) -> Point:
@@ -108,13 +98,17 @@ def _factors_after(point: Point, trial: Point) -> Iterator[Point]:
 
 
 def _factors_first(empty: Point, search: EdgeSearch) -> Iterator[Point]:
-    """For each count of pervasive factors, fit those and then a graph of what is left."""
+    """For each count of pervasive factors, fit those and then a graph of what is left.
+
+    Factors that are fitted alone take too much. Edges against their pairs' correlations would undo
+    that, and then hold the factors where they are, so such edges come last.
+    """
     point, size = empty, empty.problem.size
     chance = (1 + np.sqrt(size / empty.problem.count)) ** 2  # Marchenko and Pastur's edge
     pervasive = np.sum(np.linalg.eigvalsh(empty.problem.data.correlations) > max(PERVASIVE, chance))
     for _ in range(min(pervasive, FIRST_FACTORS, size // NODES_A_FACTOR)):
         point = _with_another_factor(point)
-        yield search.refine(point)
+        yield search.refine(replace(search, contrary=False).refine(point))
 
 
 def _with_another_factor(point: Point) -> Point:

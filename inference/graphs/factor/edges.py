@@ -31,6 +31,7 @@ class EdgeSearch:
 
     permitted: np.ndarray  # a symmetric mask of the pairs
     scale: float | None
+    contrary: bool = True  # whether a new edge's sign may be opposite to its pair's correlation
 
     def fill_groups(self, point: Point) -> Point:
         """Fit every pair within a group, and then drop the edges that are light and unclear."""
@@ -69,7 +70,7 @@ class EdgeSearch:
         """The point with each node's best new pairs at weight zero, under a prior that fits it."""
         point, problem = positive(point), point.problem
         merits, signs = _proposals(point)
-        merits *= self.permitted
+        merits *= self.permitted & (self.contrary | (signs * problem.data.correlations > 0))
         source, target, _ = point.pairs
         merits[source, target] = merits[target, source] = 0
         best = merits >= np.sort(merits, axis=1)[:, -min(NEW, problem.size), None]

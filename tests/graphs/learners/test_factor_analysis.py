@@ -75,17 +75,18 @@ def test_a_hub_and_edges_of_either_sign_are_found(graph):
     assert (fit.signs() * signed[fit.pairs()[:2]] >= 0).all()
 
 
-def _on_a_grid(rows):
+def _on_a_grid(rows, seed=0):
     weights = nx.to_numpy_array(nx.grid_2d_graph(4, 4))
     covariance = np.linalg.inv(laplacian_of(weights) + 0.3 * np.eye(16)) + 0.05 * np.eye(16)
-    return np.random.default_rng(0).multivariate_normal(np.zeros(16), covariance, rows), weights
+    return np.random.default_rng(seed).multivariate_normal(np.zeros(16), covariance, rows), weights
 
 
-@pytest.mark.parametrize("size", [10, 1000])
-def test_a_large_common_mode_adds_no_edges(size):
-    (signals, truth), rng = _on_a_grid(20_000), np.random.default_rng(1)
-    signals += size * rng.normal(size=(20_000, 1)) * rng.uniform(0.5, 1.5, 16)
-    assert problems.f_measure(learn_graph(graph_factor_analysis, signals), truth) > 0.95
+@pytest.mark.parametrize("size", [10, 100, 1000])
+def test_a_large_common_mode_leaves_the_edges_as_they_are(size):
+    for seed in range(4):
+        (signals, truth), rng = _on_a_grid(20_000, seed), np.random.default_rng(102 + seed)
+        signals += size * rng.uniform(0.5, 1.5, 16) * rng.normal(size=(20_000, 1))
+        assert problems.f_measure(learn_graph(graph_factor_analysis, signals), truth) > 0.95
 
 
 @pytest.mark.parametrize("apart", [1e-2, 1e-3])
