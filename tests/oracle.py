@@ -5,29 +5,41 @@ import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from numpyro.infer.util import constrain_fn, initialize_model
+from numpyro import handlers
+from numpyro.infer.util import constrain_fn, initialize_model, potential_energy
 
 
 def by_autodiff(model, *args, **kwargs):
     """Means and covariances by site, and the evidence, from the Hessian of the log density."""
     args = [np.array(a) if isinstance(a, np.ndarray) else a for a in args]
-    with jax.enable_x64(True):
-        info = initialize_model(jax.random.key(0), model, model_args=args, model_kwargs=kwargs)
-        flat, unravel = ravel_pytree(info.param_info.z)
-        zero = jnp.zeros_like(flat)
+
+    def seeded(*args, **kwargs):
+        return handlers.seed(model, 0)(*args, **kwargs)
+
+    def start(key):
+        info = initialize_model(key, model, model_args=args, model_kwargs=kwargs)
+        return info.param_info.z
+
+    def solved(start):
+        zero, unravel = ravel_pytree(start)
 
         def energy(z):
-            return info.potential_fn(unravel(z))
+            return potential_energy(seeded, args, kwargs, unravel(z))
 
         def values(z):
-            return constrain_fn(model, args, kwargs, unravel(z), return_deterministic=True)
+            return constrain_fn(seeded, args, kwargs, unravel(z), return_deterministic=True)
 
-        hessian = np.asarray(jax.jit(jax.hessian(energy))(zero))
-        mode = -np.linalg.solve(hessian, np.asarray(jax.jit(jax.grad(energy))(zero)))
-        at_mode = jax.jit(lambda z: (energy(z), values(z), jax.jacfwd(values)(z)))
-        lowest, mean, maps = jax.tree.map(np.asarray, at_mode(mode))
+        gradient, times_hessian = jax.linearize(jax.grad(energy), zero)
+        hessian = jax.vmap(times_hessian)(jnp.eye(len(zero)))
+        mode = -jnp.linalg.solve(hessian, gradient)
+        return hessian, energy(mode), values(mode), jax.jacfwd(values)(mode)
+
+    with jax.enable_x64(True):  # as one program, since JAX takes long to compile many small ones
+        zeros = {k: np.zeros(x.shape) for k, x in jax.eval_shape(start, jax.random.key(0)).items()}
+        program = jax.jit(solved).lower(zeros).compile({"xla_backend_optimization_level": 0})
+        hessian, lowest, mean, maps = jax.tree.map(np.asarray, program(zeros))
     evidence = -lowest - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
-    maps = {site: m.reshape(-1, len(mode)) for site, m in maps.items()}
+    maps = {site: m.reshape(-1, len(hessian)) for site, m in maps.items()}
     return mean, {s: m @ np.linalg.solve(hessian, m.T) for s, m in maps.items()}, evidence
 
 

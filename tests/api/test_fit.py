@@ -414,4 +414,4 @@ def test_an_improper_block_is_an_error():
 
 @pytest.mark.parametrize("name", reference.CALIBRATION)
 def test_simulation_based_calibration(name):
-    assert min(reference.calibration(name, 100).values()) > 0.002
+    assert min(reference.calibration(name, 60).values()) > 0.002

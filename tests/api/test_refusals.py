@@ -225,9 +225,8 @@ def test_whatever_is_accepted_is_affine_and_solved_right(tree):
         return
     far = np.random.default_rng(1).normal(size=(4, 8)) * [[1e-3], [1], [1e3], [1e9]]
     with jax.enable_x64(True):
-        values = np.array(
-            [evaluate(tree, *jnp.split(z, 2)) for z in np.vstack([np.zeros(8), np.eye(8), far])]
-        )
+        at_each = jax.jit(jax.vmap(lambda z: evaluate(tree, *jnp.split(z, 2))))
+        values = np.array(at_each(np.vstack([np.zeros(8), np.eye(8), far])))
     offset, design = values[0], (values[1:9] - values[0]).T
     slack = 1e-11 * (1 + abs(far).max(1, keepdims=True)) * (1 + abs(values[:9]).max())
     assert (abs(values[9:] - offset - far @ design.T) <= slack).all()

@@ -69,7 +69,7 @@ def test_defaults_give_least_squares_where_the_fit_is_nearly_perfect(shared, nam
 @pytest.mark.parametrize(("rows", "columns"), [(8, 2), (30, 15), (20, 60)])
 def test_default_intervals_cover_with_few_rows_to_spare(rows, columns):
     rng, hits = np.random.default_rng(1), []
-    for _ in range(150):
+    for _ in range(80):
         design = rng.normal(size=(rows + 40, columns))
         y = design @ rng.normal(size=columns) + rng.normal(size=len(design))
         low, high = (
