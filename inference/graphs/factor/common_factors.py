@@ -36,9 +36,8 @@ def edges_and_factors(empty: Point, search: EdgeSearch) -> Point:
     if size <= SMALL_GRAPH:
         rivals += _factors_first(empty, search)
     rival = min([graph, *rivals], key=_cost)
-    if _explains(rival, graph):
-        if _explains(rival := search.refine(rival), graph):
-            graph, extended = rival, _with_another_factor(rival)
+    if _explains(rival, graph) and _explains(rival := search.refine(rival), graph):
+        graph, extended = rival, _with_another_factor(rival)
     point = _with_worthwhile_factors(graph, extended)
     return point if point is graph else pruned(point, SUPPORTED)
 
