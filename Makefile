@@ -25,7 +25,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	set -e; for name in regression fit modes self_check graphs graph_data diagnostics scale; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in regression fit likelihoods modes self_check graphs graph_data diagnostics scale; do $(BIN)/python benchmarks/$$name.py; done
 
 clean:
 	rm -rf $(VENV) reports
@@ -33,5 +33,5 @@ clean:
 # The stamp .NAME says that the extra NAME is installed.
 $(VENV)/.%: pyproject.toml
 	test -d $(BIN) || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[$*]"
 	touch $@

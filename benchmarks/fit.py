@@ -11,11 +11,10 @@ import time
 import multilevel
 import numpy as np
 import numpyro
-from measure import SHARED, fresh, process_peak_mb, row, run_sections, table
+from measure import SHARED, fresh, process_peak_mb, row, run_sections, smallest_ess, table
 from problems import reference as suite
 
 from ppl_inference import fit
-from ppl_inference.samplers.convergence import by_parameter
 
 MULTILEVEL = ["sleepstudy", "radon", "chem97", "graph_smoother"]
 
@@ -43,10 +42,7 @@ def measure(name, method, *options):
         mcmc.run(jax.random.key(0))
         draws = jax.device_get(mcmc.get_samples(group_by_chain=True))
     elapsed, peak = time.perf_counter() - start, process_peak_mb()
-    from arviz_stats.base import array_stats  # after the peak of memory is read
-
-    values = [x[x.std((1, 2)) > 1e-12] for x in map(by_parameter, draws.values())]
-    print(json.dumps([elapsed, float(min(array_stats.ess(x).min() for x in values)), peak]))
+    print(json.dumps([elapsed, smallest_ess(draws), peak]))
 
 
 def rate(name, *method):
@@ -88,10 +84,10 @@ def accuracy():
         reference = json.loads((folder / "reference.json").read_text())
         gaps.append(suite.worst_gap(fit(*suite.posteriordb(folder)), reference))
     row("posteriordb: largest gap in a mean or sd, in combined MCSE", float(max(gaps)))
-    for name in suite.CALIBRATION:
+    for name, simulated in suite.CALIBRATION.items():
         row(
             f"Calibration, {name}, 400 runs: smallest p of 4 sites",
-            float(min(suite.calibration(name, 400).values())),
+            float(min(suite.calibration(simulated, 400).values())),
         )
 
 

@@ -41,6 +41,16 @@ def process_peak_mb() -> float:
     return int(status.split("VmHWM:")[1].split()[0]) / 1e3
 
 
+def smallest_ess(draws: dict[str, Any]) -> float:
+    """ArviZ's bulk ESS over all entries that vary. Read the peak of memory before its import."""
+    from arviz_stats.base import array_stats
+
+    from ppl_inference.samplers.convergence import by_parameter
+
+    values = [x[x.std((1, 2)) > 1e-12] for x in map(by_parameter, draws.values())]
+    return float(min(array_stats.ess(x).min() for x in values))
+
+
 def fresh(script: str, *args: str) -> Any:
     """Run a script in a new process, and return the JSON on its last line."""
     done = subprocess.run([sys.executable, script, *args], stdout=subprocess.PIPE, check=True)

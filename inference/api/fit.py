@@ -16,7 +16,14 @@ from ..model.structure import Analysis, read
 from ..posteriors.partitioned import first_rows, varying_rows_of_all
 from ..posteriors.sampled import Sampled
 from ..rows.collapsed import Collapsed
+from ..rows.joint import Joint
 from ..rows.varying import VaryingReader
+from ..samplers.approximate.density import Unsuited
+from ..samplers.approximate.probes import approximate_probes
+from ..samplers.approximate.rivals import SeveralModes
+from ..samplers.approximate.run import sample_approximately
+from ..samplers.approximate.scope import predicted
+from ..samplers.importance import IMPORTANCE_LIMIT
 from ..samplers.marginal_sampling import sample_marginal
 from ..samplers.nuts import require_run
 from ..samplers.probes import marginal_probes
@@ -42,28 +49,49 @@ def fit(
 ) -> Posterior:
     """The posterior of `model(*args, **kwargs)`: exact where possible, and sampled for the rest.
 
-    The Gaussian block is integrated out. The remaining sites are sampled by adaptive importance
-    sampling if they are few and it passes its checks, and otherwise by NUTS. `.method` says which.
+    A Gaussian block is integrated out, or proposed by a Gaussian approximation where other
+    likelihoods read it. Few parameters go to importance sampling, and NUTS takes what those do not
+    suit. `.method` says what was chosen, and why.
     """
     run: dict[str, Any] = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
     parts = Partitions.among(args, kwargs)
     if not parts and (graph := fit_graph(model, args, kwargs, **run)):
         return graph
     analysis = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
+    declined: Unsuited | None = None
     try:
+        if not parts and (approximate := predicted(analysis)):
+            try:
+                return _by_approximation(approximate, run)
+            except Unsuited as error:
+                declined = error.with_traceback(None)
         found = _with_the_block_solved(analysis, parts, run)
     except MisreadError as error:
         found = str(error)
         if not parts:
             warn(f"{found}. The untouched model is sampled instead.")
+    if isinstance(declined, SeveralModes):
+        warn(
+            "The posterior has several modes, and NUTS does not move between them, so the draws "
+            "may lack some or give them the wrong weights. Narrow the priors."
+        )
     if isinstance(found, Posterior):
-        return found
+        return replace(found, method=f"{found.method}, since {declined}") if declined else found
     if parts:
         raise ValueError(f"{found}, and plain NUTS needs the rows in memory. Use .compute().")
     sampled = posterior_of(analysis.call, *sample_untouched(analysis.call, **run)[:2])
     structure = analysis.structure.sampling(analysis.structure.exact_sites, found)
-    method = f"{sampled.method} ({found})" if analysis.block else sampled.method
-    return replace(sampled, method=method, structure=structure)
+    why = f"{found}, and {declined}" if declined else found
+    return replace(sampled, method=f"{sampled.method} ({why})", structure=structure)
+
+
+def _by_approximation(analysis: Analysis, run: dict[str, Any]) -> Posterior:
+    call = analysis.call
+    require_run(run["draws"], run["chains"], size_of(call, call.named("latent")))
+    found, approximation = sample_approximately(Joint(VaryingReader(analysis)), **run)
+    require_read_right(call, approximate_probes(approximation, run["seed"]))
+    solution = Sampled(call, found.chains, found.log_evidence, found.log_evidence_error)
+    return Posterior(solution, Batches(call), found.method, analysis.structure)
 
 
 def _with_the_block_solved(
@@ -81,7 +109,7 @@ def _with_the_block_solved(
             structure = structure.sampling(scales, "its entries share coefficients")
             analysis = replace(analysis, structure=structure)
     require_run(run["draws"], run["chains"], size_of(call, call.named("latent")))
-    if not analysis.block:
+    if not analysis.block and (parts or analysis.sampled_size > IMPORTANCE_LIMIT):
         return "the model has no Gaussian block"
     if any(call.sites[name].discrete for name in analysis.shapes):
         return "the model has a discrete latent site"
@@ -99,7 +127,6 @@ def _with_the_block_solved(
             )
     checked = Collapsed(sites) if parts else target.collapsed
     require_read_right(call, marginal_probes(checked, target, solution.chains.draws, run["seed"]))
-    method = (
-        f"{found.method}, with the Gaussian block integrated out ({target.collapsed.plan.name})"
-    )
+    solved = f", with the Gaussian block integrated out ({target.collapsed.plan.name})"
+    method = found.method + solved * bool(analysis.block)
     return Posterior(solution, Batches(call), method, structure, not parts)

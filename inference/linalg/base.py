@@ -97,3 +97,20 @@ class Plan(ABC):
     def loses_digits(self, phi: np.ndarray) -> bool:
         """Whether `integrate` is too inexact at this φ, so that QR should take over."""
         return False
+
+
+class NothingToSolve(Plan):
+    """The plan for no coordinates, so that a model without a block is sampled like any other."""
+
+    name = "no block"
+    differentiable = True
+
+    def factor(self, phi: np.ndarray | None = None) -> Factor:
+        raise SingularError(np.zeros(0))
+
+    def integrate(self, on: Arrays, phi: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        return np.zeros(phi.shape[1]), np.zeros((0, phi.shape[1]))
+
+    @property
+    def width(self) -> int:
+        return 1

@@ -1,5 +1,7 @@
 """Triangular algebra on stacks of matrices: LAPACK on each large one, NumPy across small ones."""
 
+from math import prod
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -23,7 +25,7 @@ def cholesky(a: np.ndarray) -> np.ndarray:
 def solve(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray:
     """Solve a x = b for triangular `a` of shape (..., k, k) and `b` of shape (..., k, p)."""
     size, x = a.shape[-1], np.empty(b.shape)
-    if size >= _LARGE and b.size:
+    if b.size and (size >= _LARGE or prod(b.shape[:-2]) <= size):
         for at in np.ndindex(b.shape[:-2]):
             flip = a[at].flags.c_contiguous  # BLAS reads such a matrix as its transpose, uncopied
             x[at] = blas.dtrsm(

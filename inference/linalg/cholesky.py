@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .arrays import NUMPY, Arrays, summing
-from .elimination import Elimination
+from .elimination import Elimination, Triangle
 from .lanes import find_lanes
 from .sparse import BySparseLU
 from .system import System
@@ -44,41 +45,53 @@ class ByCholesky(BySparseLU):
             design = design[lanes[1][:, 0]]
             self.name += f", one factorisation for {self._order.shape[1]} outputs"
         self._place = np.argsort(self._order.ravel())
-        local, count = self._place[coordinate] // self._order.shape[1], len(self._order)
-        gram = (design.T @ design).tocoo()
-        lower = local[gram.row] >= local[gram.col]
-        a, b = gram.row[lower], gram.col[lower]
-        self._pairs, pair = _pairs(coefficient[a], coefficient[b])
-        keys, entry = np.unique(local[a] * count + local[b], return_inverse=True)
-        weights = summing(entry, pair, gram.data[lower], (len(keys), self._pairs.shape[1]))
-        sizes = [int(np.prod(shape)) for shape in shapes]
-        self.elimination = Elimination(
-            keys // count, keys % count, weights, np.repeat(sizes, sizes)[self._order[:, 0]]
-        )
+        local = self._place[coordinate] // self._order.shape[1]
+        gram, rank = (design.T @ design).tocoo(), ranks(system)[self._order[:, 0]]
+        self._pairs, self.elimination = eliminating(gram, local, coefficient, rank)
 
     @property
     def width(self) -> int:
         return max(self.elimination.widest, self.system.height, self.system.size)
 
-    def _solve(self, on: Arrays, phi: Any, rng: np.random.Generator | None) -> tuple:
-        right = on.product(self._cross, phi[self._cross_pairs[0]] * phi[self._cross_pairs[1]])
-        right = right[self._order].mT
-        noise = None if rng is None else rng.standard_normal(right.shape)
-        return self.elimination.solve(on, phi[self._pairs[0]] * phi[self._pairs[1]], right, noise)
+    def _triangle(self, on: Arrays, phi: Any) -> Triangle:
+        return self.elimination.factor(on, phi[self._pairs[0]] * phi[self._pairs[1]])
 
     def integrate(self, on: Arrays, phi: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
         def flat(by_lane: Any) -> Any:
             return by_lane.mT.reshape(-1, phi.shape[1])[self._place]
 
-        log_det, mean, noise, least = self._solve(on, phi, rng)
-        residuals = self.system.residuals(on, phi, flat(mean))
-        energy = on.xp.einsum("ij,ij->j", residuals, residuals) + log_det * self._order.shape[1]
-        energy = on.xp.where(least >= _NO_PIVOT, energy, np.inf)
-        return energy, None if rng is None else flat(mean + noise)
+        triangle, lanes = self._triangle(on, phi), self._order.shape[1]
+        right = on.product(self._cross, phi[self._cross_pairs[0]] * phi[self._cross_pairs[1]])
+        half = self.elimination.forward(on, triangle, right[self._order].mT)
+        if rng is not None:
+            half = np.concatenate([half, half + rng.standard_normal(half.shape)], -1)
+        found = self.elimination.backward(on, triangle, half)
+        residuals = self.system.residuals(on, phi, flat(found[..., :lanes]))
+        energy = on.xp.einsum("ij,ij->j", residuals, residuals) + triangle.log_det * lanes
+        energy = on.xp.where(triangle.least >= _NO_PIVOT, energy, np.inf)
+        return energy, None if rng is None else flat(found[..., lanes:])
 
     def loses_digits(self, phi: np.ndarray) -> bool:
         with np.errstate(all="ignore"):
-            return not self._solve(NUMPY, phi[:, None], None)[3][0] >= _LEAST_PIVOT
+            return not self._triangle(NUMPY, phi[:, None]).least[0] >= _LEAST_PIVOT
+
+
+def ranks(system: System) -> np.ndarray:
+    """The size of each coordinate's site, since the largest sites are best eliminated first."""
+    sizes = [int(np.prod(shape)) for shape in system.shapes]
+    return np.repeat(sizes, sizes)
+
+
+def eliminating(
+    gram: sparse.coo_array, coordinate: np.ndarray, coefficient: np.ndarray, rank: np.ndarray
+) -> tuple[np.ndarray, Elimination]:
+    """From the Gram matrix of monomials: pairs of coefficients, and a plan over their products."""
+    lower, size = coordinate[gram.row] >= coordinate[gram.col], len(rank)
+    a, b = gram.row[lower], gram.col[lower]
+    pairs, pair = _pairs(coefficient[a], coefficient[b])
+    keys, entry = np.unique(coordinate[a] * size + coordinate[b], return_inverse=True)
+    weights = summing(entry, pair, gram.data[lower], (len(keys), pairs.shape[1]))
+    return pairs, Elimination(keys // size, keys % size, weights, rank)
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ at thousands of φ, cannot. That is the only reason for the pairs of thresholds 
 
 import numpy as np
 
-from .base import Plan
+from .base import NothingToSolve, Plan
 from .cholesky import ByCholesky
 from .lanes import ByLanes, first_lane
 from .qr import ByQR
@@ -27,6 +27,8 @@ _SPARSE_COST = 20  # dense operations that take as long as one on a sparse matri
 
 def plan(system: System) -> Plan:
     """The quickest plan that suits the system."""
+    if not system.size:
+        return NothingToSolve(system)
     if system.is_constant and (lanes := first_lane(system)):
         return ByLanes(system, plan(lanes[0]), lanes[1])
     if system.zero_sum is not None:

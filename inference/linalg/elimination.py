@@ -25,13 +25,24 @@ class _Level(NamedTuple):
     classes: sparse.csr_array  # from values to the distinct entries, up to a factor
     pivots: tuple[np.ndarray, np.ndarray]  # class and factor, for each chosen coordinate
     ratios: np.ndarray  # (2, kinds): the classes of an entry and of its pivot
-    couplings: sparse.csr_array  # sums the entries by remaining coordinate
-    owner: np.ndarray  # for each entry of the factor, its chosen coordinate
-    other: np.ndarray  # and its remaining one
+    # The entries of one chosen coordinate that share a ratio make a term.
+    owner: np.ndarray  # for each term, its chosen coordinate
     kind: np.ndarray  # and its ratio
-    gathering: sparse.csr_array  # sums the entries by chosen coordinate
+    couplings: sparse.csr_array  # the entries' factors, by remaining coordinate and term
+    transposed: sparse.csr_array
+    gathering: sparse.csr_array  # sums the terms by chosen coordinate
     products: np.ndarray  # (2, new values): a ratio and a class
     units: np.ndarray  # (new values, 1): the number that each product is multiplied by
+
+
+class Triangle(NamedTuple):
+    """The factor L of Q = L Lᵀ. The last axis of each array is the batch."""
+
+    ratios: list[Any]  # for each level
+    roots: list[Any]  # of each level's pivots
+    tail: Any  # the lower factor of the dense rest
+    log_det: Any  # of Q
+    least: Any  # pivot, relative to its entry on the diagonal
 
 
 class Elimination:
@@ -89,7 +100,9 @@ class Elimination:
         updates, units = -relative[a] * factor[b], np.zeros(len(products))
         np.maximum.at(units, value, np.abs(updates))
         data = np.concatenate([kept.data, updates / np.where(units > 0, units, 1.0)[value]])
-        entries = np.arange(len(owner))
+        terms, term = np.unique(owner * len(ratios) + ratio, return_inverse=True)
+        term_owner, term_kind = np.divmod(terms, max(len(ratios), 1))
+        couplings = summing(other, term, relative, (left, len(terms)))
         level = _Level(
             chosen=np.flatnonzero(chosen),
             rest=np.flatnonzero(~chosen),
@@ -97,24 +110,22 @@ class Elimination:
             classes=classes,
             pivots=(pivot_kind, pivot_factor),
             ratios=np.array(np.divmod(ratios, n)),
-            couplings=summing(other, entries, relative, (left, len(owner))),
-            owner=owner,
-            other=other,
-            kind=ratio,
-            gathering=summing(owner, entries, relative, (count, len(owner))),
+            owner=term_owner,
+            kind=term_kind,
+            couplings=couplings,
+            transposed=couplings.T.tocsr(),
+            gathering=summing(term_owner, np.arange(len(terms)), 1.0, (count, len(terms))),
             products=np.array(np.divmod(products, n)),
             units=units[:, None],
         )
         self.levels.append(level)
         shape = (len(keys), weights.shape[1] + len(products))
-        self.widest = max(self.widest, shape[1], len(owner))
+        self.widest = max(self.widest, shape[1], len(terms))
         return *np.divmod(keys, left), summing(row, columns, data, shape)
 
-    def solve(self, on: Arrays, values: Any, right: Any, noise: Any) -> tuple[Any, Any, Any, Any]:
-        """For `values` (V, batch) and `right` (size, batch, p): log det Q, Q⁻¹ right, a draw from
-        N(0, Q⁻¹) made of `noise` if that is given, and the least pivot relative to its diagonal.
-        """
-        xp, steps, log_det, least = on.xp, [], 0.0, 1.0
+    def factor(self, on: Arrays, values: Any) -> Triangle:
+        """For `values` of shape (V, batch)."""
+        xp, entries, roots, least = on.xp, [], [], 1.0
         diagonal = on.product(self._diagonal, values)
         for level in self.levels:
             classes = on.product(level.classes, values)
@@ -123,30 +134,38 @@ class Elimination:
             values = xp.concatenate(
                 [values, level.units * ratios[level.products[0]] * classes[level.products[1]]]
             )
-            factor, own = ratios[level.kind][..., None], right[level.chosen]
-            right = right[level.rest] - on.product(level.couplings, factor * own[level.owner])
-            log_det = log_det + xp.log(pivots).sum(0)
             least = xp.minimum(least, (pivots / diagonal[level.chosen]).min(0))
             diagonal = diagonal[level.rest]
-            own = own / pivots[..., None]
-            if noise is not None:
-                own = xp.concatenate([own, noise[level.chosen] / xp.sqrt(pivots)[..., None]], -1)
-                noise = noise[level.rest]
-            steps.append((level, factor, own))
-
+            entries.append(ratios)
+            roots.append(xp.sqrt(pivots))
         lower = on.cholesky(self._tail_matrix(on, values))
-        roots = xp.diagonal(lower, 0, 1, 2).T
-        log_det = log_det + 2 * xp.log(roots).sum(0)
-        least = xp.minimum(least, (roots**2 / diagonal).min(0, initial=1.0))
-        half = on.solve(lower, right.transpose(1, 0, 2), lower=True)
-        if noise is not None:
-            half = xp.concatenate([half, noise.transpose(1, 0, 2)], -1)
-        found = on.solve(lower.mT, half, lower=False).transpose(1, 0, 2)
-        for level, factor, own in reversed(steps):
-            own = own - on.product(level.gathering, factor * found[level.other])
-            found = xp.concatenate([own, found])[level.back]
-        lanes = right.shape[-1]
-        return log_det, found[..., :lanes], found[..., lanes:], least
+        last = xp.diagonal(lower, 0, 1, 2).T
+        least = xp.minimum(least, (last**2 / diagonal).min(0, initial=1.0))
+        log_det = 2 * sum(xp.log(x).sum(0) for x in (*roots, last))
+        return Triangle(entries, roots, lower.transpose(1, 2, 0), log_det, least)
+
+    def forward(self, on: Arrays, triangle: Triangle, right: Any) -> Any:
+        """L⁻¹ right, for `right` of shape (size, batch, p)."""
+        parts = []
+        for level, ratios, roots in zip(self.levels, *triangle[:2], strict=True):
+            own = right[level.chosen]
+            terms = ratios[level.kind][..., None] * own[level.owner]
+            right = right[level.rest] - on.product(level.couplings, terms)
+            parts.append(own / roots[..., None])
+        last = on.solve(triangle.tail.transpose(2, 0, 1), right.transpose(1, 0, 2), lower=True)
+        return on.xp.concatenate([*parts, last.transpose(1, 0, 2)])
+
+    def backward(self, on: Arrays, triangle: Triangle, half: Any) -> Any:
+        """L⁻ᵀ half, which is N(0, Q⁻¹) if `half` is white noise."""
+        end = len(half) - self.tail
+        found = on.solve(triangle.tail.T, half[end:].transpose(1, 0, 2), lower=False)
+        found = found.transpose(1, 0, 2)
+        for level, ratios, roots in [*zip(self.levels, *triangle[:2], strict=True)][::-1]:
+            own = half[end - len(roots) : end] / roots[..., None]
+            terms = ratios[level.kind][..., None] * on.product(level.transposed, found)
+            found = on.xp.concatenate([own - on.product(level.gathering, terms), found])[level.back]
+            end -= len(roots)
+        return found
 
     def _tail_matrix(self, on: Arrays, values: Any) -> Any:
         """The lower triangle, of shape (batch, tail, tail)."""

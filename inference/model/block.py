@@ -1,11 +1,12 @@
 """Choose the block: the latent sites that are jointly Gaussian given all the others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 
 from ..tracing.affinity import Dependence
 from .call import Call
-from .traced_sites import Shapes, TracedModel
+from .predictors import Likelihood, Objection, likelihood_over
+from .traced_sites import Other, Shapes, TracedModel
 
 Depends = Mapping[int, Dependence]  # how each output of the program depends on the latent sites
 
@@ -19,28 +20,67 @@ def choose_block(
         excluded: the reasons for the sites that an earlier round has ruled out.
     """
     latent = call.named("latent")
-    against: dict[str, str] = {}
-    for name in filter(model.not_gaussian.__contains__, latent):
-        against[name] = excluded.get(name) or str(model.sites[name].about.why_not_conjugate)
-    pairs: dict[frozenset[str], str] = {}
-    for sites, why in _objections(call, model, depends):
-        if len(sites) == 1:
-            against.setdefault(min(sites), why)
-        else:
-            pairs.setdefault(sites, why)
-    pairs = {sites: why for sites, why in pairs.items() if sites.isdisjoint(against)}
-    for name in _fewest_to_drop(list(pairs), model.shapes):
-        against[name] = next(why for sites, why in pairs.items() if name in sites)
+    against = _not_gaussian(model, excluded, latent)
+    objections = [*_entering(call, model, depends), *_to_rows(model, depends)]
+    against = _with_dropped(against, objections, model.shapes)
     reasons = {
         name: against.get(name, "Gaussian, and linear wherever it is used") for name in latent
     }
     return tuple(name for name in latent if name not in against), reasons
 
 
-def _objections(
-    call: Call, model: TracedModel, depends: Depends
-) -> Iterator[tuple[frozenset[str], str]]:
-    """Each site that cannot be in the block, or pair that cannot both be, with the reason."""
+def choose_predicted_block(
+    model: TracedModel, depends: Depends, excluded: Mapping[str, str]
+) -> tuple[tuple[str, ...], dict[str, str], Likelihood]:
+    """The same for a block that other densities may read through linear predictors.
+
+    Its sites may have any prior on the reals, which is then one of those densities.
+    """
+    latent = list(model.shapes)
+    bounded = [name for name in latent if not model.sites[name].about.on_the_reals]
+    against, objections = _not_gaussian(model, excluded, bounded), list(_to_rows(model, depends))
+    for name, variables in model.not_gaussian.items():
+        # Only a plain log density, which comes first, is split into predictors and the rest.
+        for variable in variables[type(model.sites[name].density) is Other :]:
+            why = f"it sets the support or the shape of {name!r}"
+            objections += [(frozenset([read]), why) for read in depends[variable].reads]
+    while True:
+        block = tuple(name for name in latent if name not in against)
+        likelihood, own = likelihood_over(model, block)
+        against = _with_dropped(against, [*objections, *own], model.shapes)
+        if against.keys().isdisjoint(block):
+            why = "linear wherever it is used, so a Gaussian approximation proposes it"
+            return block, {name: against.get(name, why) for name in latent}, likelihood
+
+
+def _not_gaussian(
+    model: TracedModel, excluded: Mapping[str, str], names: Iterable[str]
+) -> dict[str, str]:
+    return {
+        name: excluded.get(name) or str(model.sites[name].about.why_not_conjugate)
+        for name in filter(model.not_gaussian.__contains__, names)
+    }
+
+
+def _with_dropped(
+    against: dict[str, str], objections: Iterable[Objection], shapes: Shapes
+) -> dict[str, str]:
+    """The reasons `against` some sites, with those against the fewest more that must go."""
+    against = dict(against)
+    pairs: dict[frozenset[str], str] = {}
+    for sites, why in objections:
+        if len(sites) == 1:
+            against.setdefault(min(sites), why)
+        else:
+            pairs.setdefault(sites, why)
+    pairs = {sites: why for sites, why in pairs.items() if sites.isdisjoint(against)}
+    for name in _fewest_to_drop(list(pairs), shapes):
+        against[name] = next(why for sites, why in pairs.items() if name in sites)
+    return against
+
+
+def _entering(call: Call, model: TracedModel, depends: Depends) -> Iterator[Objection]:
+    """To each site that enters a density which is not Gaussian."""
     for name, variables in model.not_gaussian.items():
         factor = call.sites[name].kind == "factor"
         what = "factor" if factor else f"{model.sites[name].about.distribution} site"
@@ -52,6 +92,10 @@ def _objections(
                     frozenset([read]),
                     f"it enters the {what} {name!r}{how}, which is not read as Gaussian",
                 )
+
+
+def _to_rows(model: TracedModel, depends: Depends) -> Iterator[Objection]:
+    """To the sites in which a Gaussian site is not linear."""
     for name, rows in model.gaussian.items():
         for read in depends[rows.scale].reads:
             yield frozenset([read]), f"the scale of {name!r} depends on {read!r}"

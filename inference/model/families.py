@@ -114,8 +114,11 @@ def family_of(base: dist.Distribution) -> Family | None:
 
 def is_flat(base: dist.Distribution) -> bool:
     """Whether the density is constant on the whole space."""
-    if type(base) is not dist.ImproperUniform:
-        return False
+    return type(base) is dist.ImproperUniform and is_on_the_reals(base)
+
+
+def is_on_the_reals(base: dist.Distribution) -> bool:
+    """Whether the support is the whole space."""
     support = base.support
     while isinstance(support, constraints.independent):
         support = support.base_constraint

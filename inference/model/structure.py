@@ -1,6 +1,6 @@
 """Which latent sites can be solved exactly, and why the others cannot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -12,17 +12,19 @@ from ..errors import ImproperPosteriorError
 from ..linalg.base import SingularError
 from ..tracing.affinity import dependence
 from ..tracing.program import Program
-from .block import choose_block
+from .block import choose_block, choose_predicted_block
 from .call import Call
 from .containers import Key
 from .families import Residuals
 from .labels import entry_label
 from .noise import Noise, conjugate_noise
-from .traced_sites import Empirical, Shapes, trace_sites
+from .predictors import NO_LIKELIHOOD, Likelihood
+from .traced_sites import Empirical, Shapes, TracedModel, trace_sites
 from .watch import Watch
 
 COORDINATE_LIMIT = 5_000_000  # latent entries; past it, a factorisation would exhaust the memory
 _INVOLVED = 1e-6  # of an undetermined direction's largest entry; smaller entries are rounding error
+_FEW_SCALES = 4  # parameters of a log-variance, which are simply sampled
 _MOST_NAMED = 6  # coordinates in one error message
 
 
@@ -67,6 +69,8 @@ class Analysis:
     # For each prior that is taken from all the rows, the constants that hold it, and its rule.
     empirical: Empirical
     has_event: Mapping[str, bool]  # whether the last axis of a site's rows lies within one event
+    likelihood: Likelihood  # the other densities that read the block, if any may
+    sampled_size: int  # the unconstrained values of the sites outside the block
 
     def with_priors(self, priors: Mapping[str, Any]) -> Analysis:
         """This analysis with real parameters for the empirical priors, in place of stand-ins."""
@@ -85,8 +89,14 @@ class Analysis:
         return replace(self, call=call, program=program, residuals=residuals, others=others)
 
 
-def read(call: Call, traced: tuple[Key, ...] = ()) -> Analysis:
-    """Trace a call and prove its structure. `traced` arguments become further inputs."""
+def read(call: Call, traced: tuple[Key, ...] = (), *, predicted: bool = False) -> Analysis:
+    """Trace a call and prove its structure.
+
+    Args:
+        traced: arguments that become further inputs.
+        predicted: whether any density may read the block, through linear predictors. The block is
+            then only about Gaussian, and no site is exact.
+    """
     size = sum(prod(call.sites[name].shape) for name in call.named("latent"))
     if size > COORDINATE_LIMIT:
         raise ValueError(
@@ -98,7 +108,13 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Analysis:
     while True:
         model = trace_sites(call, excluded, traced)
         depends = dependence(model.program, [*latent, *[None] * len(traced)])
-        block, reasons = choose_block(call, model, depends, excluded)
+        if predicted:
+            block, reasons, likelihood = choose_predicted_block(model, depends, excluded)
+        else:
+            (block, reasons), likelihood = (
+                choose_block(call, model, depends, excluded),
+                NO_LIKELIHOOD,
+            )
         embedded = {
             n: site.embedded for n, site in model.sites.items() if site.embedded is not None
         }
@@ -107,15 +123,18 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Analysis:
         for name, rows in model.gaussian.items():
             if depends[rows.power].reads:
                 again[name] = "its mask or scale depends on a latent site"
+            elif predicted and _has_modelled_scale(call, model, name, depends[rows.scale].reads):
+                again[name] = "its scale has a predictor"
         if not again:
             break
         excluded |= again
 
     others = model.not_gaussian
-    if noise := conjugate_noise(model, depends, block):
+    if noise := None if predicted else conjugate_noise(model, depends, block):
         reasons[noise.name] = "a conjugate scale of every Gaussian site"
         del others[noise.name]
     exact = tuple(name for name in latent if name in block or (noise and name == noise.name))
+    exact = () if predicted else exact
     sampled = tuple(name for name in latent if name not in exact)
     gaussian = {
         name: rows
@@ -136,7 +155,16 @@ def read(call: Call, traced: tuple[Key, ...] = ()) -> Analysis:
         structure=Structure(exact, sampled, reasons, tuple(n for n in about if about[n].improper)),
         empirical=model.empirical,
         has_event={name: call.sites[name].event_dim > 0 for name in gaussian},
+        likelihood=likelihood,
+        sampled_size=sum(about[name].free_size for name in latent if name not in block),
     )
+
+
+def _has_modelled_scale(call: Call, model: TracedModel, name: str, reads: Iterable[str]) -> bool:
+    """Whether the scales of an observed site follow several values on the reals."""
+    real = [site for site in reads if model.sites[site].about.on_the_reals]
+    several = sum(prod(model.shapes[site]) for site in real) > _FEW_SCALES
+    return several and name not in model.shapes and model.sites[name].about.distribution == "Normal"
 
 
 def zero_sum_groups(analysis: Analysis) -> np.ndarray | None:

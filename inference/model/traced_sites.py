@@ -7,11 +7,13 @@ program's variables, whose inputs are the coordinates of the latent sites.
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import biject_to
 
 from ppl_models.declarations import is_declared_variance_prior
 from ppl_models.empirical import Rule
@@ -45,6 +47,8 @@ class About:
 
     distribution: str  # the name of its class
     improper: bool
+    free_size: int  # the unconstrained values of a latent site
+    on_the_reals: bool  # whether its support is the whole space
     why_not_conjugate: str | None  # if it is not read as Gaussian
     sum_constraints: np.ndarray | None  # see `families.Subspace`
 
@@ -55,6 +59,7 @@ class TracedSite(NamedTuple):
     density: Residuals | ScalePrior | Flat | Other
     about: About
     embedded: Any = None  # the site's value, if its coordinates are those of a subspace
+    arguments: tuple[Any, ...] = ()  # the value and the parameters, if the density is `Other`
 
 
 class TracedModel(NamedTuple):
@@ -103,6 +108,8 @@ def trace_sites(call: Call, excluded: Container[str], traced: tuple[Key, ...]) -
         about = About(
             type(base).__name__,
             name in latent and (flat_at_times or families.is_improper(base, mask)),
+            _free_size(base, shapes[name]) if name in latent else 0,
+            name in latent and families.is_on_the_reals(base),
             base.why_not_conjugate()
             if is_declared_variance_prior(base)
             else families.objection(site),
@@ -110,7 +117,9 @@ def trace_sites(call: Call, excluded: Container[str], traced: tuple[Key, ...]) -
         )
         coordinates = inputs[name] if on_subspace else None
         density = _density(site, coordinates, latent=name in latent, plain=name in excluded)
-        return TracedSite(density, about, site["value"] if on_subspace else None)
+        given = jax.tree.leaves((site["value"], site["fn"])) if type(density) is Other else ()
+        arguments = tuple(x for x in given if isinstance(x, jax.core.Tracer))
+        return TracedSite(density, about, site["value"] if on_subspace else None, arguments)
 
     def records(sites: dict[str, Any], inputs: dict[str, Any]) -> dict[str, TracedSite]:
         return {n: record(n, site, inputs) for n, site in sites.items() if site["type"] == "sample"}
@@ -118,6 +127,13 @@ def trace_sites(call: Call, excluded: Container[str], traced: tuple[Key, ...]) -
     program, found, empirical = _trace(call, shapes, subspaces, traced, records)
     in_order = {name: found[name] for name in call.sites if name in found}  # JAX sorts the keys
     return TracedModel(program, shapes, in_order, empirical)
+
+
+def _free_size(base: Any, shape: tuple[int, ...]) -> int:
+    """A simplex or a correlation matrix has fewer unconstrained values than entries."""
+    if base.event_dim and not base.support.is_discrete and families.family_of(base) is None:
+        shape = biject_to(base.support).inverse_shape(shape)
+    return prod(shape)
 
 
 def _density(

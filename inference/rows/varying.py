@@ -29,13 +29,15 @@ class VaryingReader:
         given = inputs(reader, analysis.shapes, analysis.block)
         given |= {name: reader.sampled_input(analysis.shapes[name]) for name in self.sampled}
         wanted = [v for rows in analysis.residuals.values() for v in rows]
-        program = analysis.program.only([*wanted, *analysis.embedded.values()])
+        predictors = analysis.likelihood.predictors
+        program = analysis.program.only([*wanted, *analysis.embedded.values(), *predictors])
         out = iter(reader.run(program, list(given.values())))
         self.sites = {
             name: self._site(name, Residuals(*[next(out) for _ in rows]))
             for name, rows in analysis.residuals.items()
         }
         self.embedded = {name: reader.form(next(out)) for name in analysis.embedded}
+        self.predictors = forms.joined([reader.form(x) for x in out] or [reader.form(np.zeros(0))])
         self._count = self.monomials.count  # later products of coefficients are in no site
 
     def rows(self, names: Iterable[str]) -> Rows:

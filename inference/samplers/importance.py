@@ -12,6 +12,8 @@ from scipy.special import gammaln, logsumexp
 from .modes import Density
 from .search import Landscape, shares
 
+IMPORTANCE_LIMIT = 16  # sampled parameters; with more, NUTS is the better sampler
+STRAIGHT = 1e-30  # a bend that does nothing
 PILOT = 500  # draws in a round of adaptation
 _GUARD = 0.04  # the share of draws from a wide, heavy-tailed copy of each component
 _PILOT_GUARD = 0.2  # likewise in a pilot, which has yet to find the tails
@@ -44,6 +46,22 @@ class Mixture(NamedTuple):
         unit = rng.standard_normal((n, self.centres.shape[1]))
         unit *= np.sqrt(self.dof[which] / rng.chisquare(self.dof[which]))[:, None]
         return self.centres[which] + np.einsum("nij,nj->ni", self.roots[which], unit)
+
+    def near(self, rng: np.random.Generator, points: np.ndarray, fresh: float) -> np.ndarray:
+        """A random step from each point that is reversible under this mixture.
+
+        It draws the component and the scale that the point may have come from, and then renews the
+        share `fresh` of that normal's sd.
+        """
+        logs, squares = self.by_component(points)
+        which = np.argmax(logs + rng.gumbel(size=logs.shape), 0)
+        dof, centres = self.dof[which], self.centres[which]
+        scales = (dof + squares[which, np.arange(len(which))]) / rng.chisquare(
+            dof + points.shape[1]
+        )
+        unit = rng.standard_normal(points.shape) * fresh * np.sqrt(scales)[:, None]
+        kept = np.sqrt(1 - fresh**2) * (points - centres)
+        return centres + kept + np.einsum("nij,nj->ni", self.roots[which], unit)
 
     def by_component(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each component's weighted log density at each point, and the squared distances."""
@@ -84,6 +102,10 @@ class Mixture(NamedTuple):
         return Mixture(*map(np.concatenate, zip(*halves, strict=True)))
 
 
+def box_cox(offsets: np.ndarray, bend: np.ndarray) -> np.ndarray:
+    return np.expm1(np.minimum(bend * offsets, 100)) / bend
+
+
 class Proposal(NamedTuple):
     """A mixture on v = (exp(λ(u − origin)) − 1) / λ, with a λ for each coordinate.
 
@@ -96,7 +118,7 @@ class Proposal(NamedTuple):
     bend: np.ndarray  # λ, never exactly zero
 
     def bent(self, points: np.ndarray) -> np.ndarray:
-        return np.expm1(np.minimum(self.bend * (points - self.origin), 100)) / self.bend
+        return box_cox(points - self.origin, self.bend)
 
     def straight(self, bent: np.ndarray) -> np.ndarray:
         """NaN for what lies beyond the fold."""
@@ -105,6 +127,12 @@ class Proposal(NamedTuple):
 
     def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return self.straight(self.mixture.sample(rng, n))
+
+    def near(self, rng: np.random.Generator, points: np.ndarray, fresh: float) -> np.ndarray:
+        """See `Mixture.near`. From `fresh` = 1 on, the new points are independent of the old."""
+        if fresh >= 1:
+            return self.sample(rng, len(points))
+        return self.straight(self.mixture.near(rng, self.bent(points), fresh))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """At a NaN, where the target's density counts as zero, any finite value will do."""
@@ -159,7 +187,7 @@ def first_proposal(landscape: Landscape) -> Proposal:
     mixture = Mixture(
         weights / weights.sum(), centres - centres[0], roots, np.full(len(parts), _FIRST_TAIL)
     )
-    return Proposal(mixture, centres[0], np.full(centres.shape[1], 1e-30))
+    return Proposal(mixture, centres[0], np.full(centres.shape[1], STRAIGHT))
 
 
 def adapt(

@@ -18,7 +18,6 @@ from .psis import MAX_K, pareto_k
 from .search import Effort, Landscape, search, shares
 from .target import Target
 
-IMPORTANCE_LIMIT = 16  # sampled parameters; with more, NUTS is the better sampler
 _FEWEST_PROPOSALS = 2000  # to judge a proposal by
 _EFFICIENT = 0.25  # effective proposals for each draw, which leaves 1,000 of the default 4,000
 _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to, or to start from
@@ -76,7 +75,7 @@ def sample_marginal(
     rng, trial = np.random.default_rng(seed), None
     effort, landscape = Effort.at_cost(target.width, target.intricate), Landscape([], [], True)
     why = f"{target.k} sampled parameters are too many for importance sampling"
-    if target.k <= IMPORTANCE_LIMIT:
+    if target.k <= importance.IMPORTANCE_LIMIT:
         why = "importance sampling found no mode"
         landscape = search(target.density, target.prior.far, target.k, effort, rng)
     if landscape.modes:

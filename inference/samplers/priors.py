@@ -18,6 +18,7 @@ from numpyro.distributions import biject_to, constraints
 from scipy import special
 
 from ..model.call import Call, float64
+from ..model.families import is_on_the_reals
 from ..model.missing import unwrap
 from ..tracing.batching import Batched
 from .points import site_sizes
@@ -104,8 +105,7 @@ class PriorPoints:
 
 
 def _is_real(fn: Any) -> bool:
-    support = unwrap(fn)[0].support
-    return getattr(support, "base_constraint", support) is constraints.real
+    return is_on_the_reals(unwrap(fn)[0])
 
 
 def _spread(fn: Any, normal: Any, uniform: Any) -> Any | None:

@@ -11,7 +11,8 @@ from ..linalg.arrays import NUMPY
 from ..model.call import float64
 from ..model.self_check import Probe
 from ..rows.collapsed import Collapsed
-from ..tracing.program import trace
+from ..rows.joint import Joint
+from ..tracing.program import Program, trace
 from .target import Target
 
 _SCATTER = 64  # points in the prior's range, among which any without a density are looked for
@@ -28,14 +29,7 @@ def marginal_probes(
     chosen = [*np.flatnonzero(has_density)[:2], *np.flatnonzero(~has_density)[:4]]
     points = [{name: draws[name][0, -1] for name in names}]
     points += [{name: scattered[name][i] for name in names} for i in chosen]
-
-    def prior_and_coefficients(*point: Any) -> tuple[Any, Any]:
-        given = dict(zip(names, point, strict=True))
-        with handlers.block():
-            return log_density(collapsed.rest, (), {}, given)[0], collapsed.coefficients(given)
-
-    with float64(collapsed.analysis.call):
-        program, _ = trace(prior_and_coefficients, *(np.array(x) for x in points[0].values()))
+    program = rest_of(collapsed, points[0])
     probes, z = [], np.zeros((collapsed.size, 1))
     with np.errstate(all="ignore"):
         for point in points:
@@ -45,3 +39,15 @@ def marginal_probes(
             block = {name: x[0] for name, x in collapsed.block(phi[:, None], z).items()}
             probes.append(Probe(point | block, float(prior + collapsed.log_joint(phi, z))))
     return probes
+
+
+def rest_of(joint: Joint, like: Mapping[str, np.ndarray]) -> Program:
+    """From the sampled sites' values to the log density that is theirs alone, and to φ."""
+
+    def prior_and_coefficients(*point: Any) -> tuple[Any, Any]:
+        given = dict(zip(like, point, strict=True))
+        with handlers.block():
+            return log_density(joint.rest, (), {}, given)[0], joint.coefficients(given)
+
+    with float64(joint.analysis.call):
+        return trace(prior_and_coefficients, *map(np.array, like.values()))[0]

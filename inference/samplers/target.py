@@ -1,20 +1,17 @@
 """The marginal density of the sampled sites on an unconstrained space, for many points at once."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.infer.util import potential_energy
 
 from ..linalg.arrays import NUMPY
 from ..model.call import float64
 from ..rows.collapsed import Collapsed
 from ..tracing.batching import ENTRIES, Batched
-from .points import as_point, as_sites, site_sizes, smallest_sites
-from .priors import PriorPoints
+from .points import as_point, smallest_sites
+from .space import Space
 
 _STRIDE, _STRIDES = 2.0, 15  # along an axis, which together span thirteen decades of a scale
 _TAIL = 0.005  # of the mass, too little to be worth a slower plan
@@ -24,31 +21,13 @@ _MOST_ROUNDING = 0.2  # it moves a mean by under a tenth of its sd
 _LEAST_BATCH = 16  # points at a time, over which the cost of Python is spread
 
 
-class Target:
-    """The density that the samplers of `fit` work on. It runs in NumPy, so nothing is compiled.
-
-    A point holds the k unconstrained values of the sampled sites.
-    """
+class Target(Space):
+    """The marginal density of the sampled sites, which the samplers of `fit` work on."""
 
     def __init__(self, collapsed: Collapsed) -> None:
+        super().__init__(collapsed)
         self.collapsed = collapsed
-        call = collapsed.analysis.call
-        self.prior = PriorPoints(call, collapsed.sampled)
-        shapes = self.prior.shapes
-        self.k = int(site_sizes(shapes).sum())
-
-        def at(point: Any) -> tuple[Any, Any, list[Any]]:
-            free, values = as_sites(point, shapes), {}
-            with handlers.block():
-                energy = potential_energy(lambda: values.update(collapsed.rest()), (), {}, free)
-            return -energy, collapsed.coefficients(values), [values[name] for name in shapes]
-
-        with float64(call):
-            self._at = Batched(at, np.zeros(self.k))
         collapsed.check_plan(self.coefficients_at(np.zeros(self.k)), typical=False)
-
-    def coefficients_at(self, point: np.ndarray) -> np.ndarray:
-        return self._at.single(point)[1]
 
     def check_plan(self, point: np.ndarray) -> bool:
         """Make sure that the block is solved accurately at a typical point of the posterior.
@@ -102,15 +81,7 @@ class Target:
     @property
     def width(self) -> int:
         """The entries of one point's working arrays, which is roughly what a point costs."""
-        return self.collapsed.plan.width + self._at.width
-
-    @cached_property
-    def intricate(self) -> bool:
-        """Whether the sampled sites set more coefficients than scales and their products would.
-
-        They then reach the rows through the data, as a period or a change point does.
-        """
-        return self.coefficients_at(np.zeros(self.k)).size > 2 * (self.k + 1) ** 2
+        return self.collapsed.plan.width + self.at.width
 
     def unconstrained(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The points, of shape (n, k), at which the sampled sites have these values."""
@@ -134,7 +105,7 @@ class Target:
     ) -> Iterator[tuple[np.ndarray, dict]]:
         """The log density and the sampled sites; with `rng` the block too."""
         valid, done = np.isfinite(points).all(1), 0
-        for prior, phi, *values in self._at(np.where(valid[:, None], points, 0.0)):
+        for prior, phi, *values in self.at(np.where(valid[:, None], points, 0.0)):
             logs, block = self._integrate(phi, rng)
             logs = np.where(valid[done : (done := done + len(logs))], logs + prior, np.nan)
             yield (

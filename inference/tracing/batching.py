@@ -16,11 +16,13 @@ _BATCH = 256  # points; with more, Python's cost for each operation no longer co
 class Batched:
     """A JAX function of one point, run in NumPy over a bounded number of points at a time."""
 
-    def __init__(self, function: Callable[..., Any], *example: np.ndarray) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *example: np.ndarray, most: int = _BATCH
+    ) -> None:
         self.single = trace(function, *example)[0]
         sizes = (v.aval.size for op in self.single.ops for v in op.eqn.outvars)
         self.width = max(max(sizes, default=1), 1)  # the entries of one point's largest array
-        self._size = min(max(4 * ENTRIES // self.width, 1), _BATCH)
+        self._size = min(max(4 * ENTRIES // self.width, 1), most)
         self._example = example
 
     @cached_property

@@ -104,6 +104,29 @@ class Program:
         constants = {v: c for v, c in self.constants.items() if v in live}
         return replace(self, outputs=outputs, constants=constants, ops=ops[::-1])
 
+    def cut(self, variables: Sequence[int]) -> Program:
+        """The program that takes these variables as further inputs, wherever it would use them."""
+        new = {v: _UNUSED - 1 - number for number, v in enumerate(variables)}
+        ops = [
+            op
+            if new.keys().isdisjoint(op.inputs)
+            else replace(op, inputs=tuple(new.get(v, v) for v in op.inputs))
+            for op in self.ops
+        ]
+        return replace(self, inputs=[*self.inputs, *new.values()], ops=ops)
+
+    def folded(self) -> Program:
+        """The same function, with all that reads no input computed now."""
+        known, ops = dict(self.constants), []
+        with np.errstate(all="ignore"):
+            for op in self.ops:
+                if all(v in known for v in op.inputs):
+                    results = apply_numpy(op, [known[v] for v in op.inputs])
+                    known.update(zip(op.outputs, map(np.asarray, results), strict=True))
+                else:
+                    ops.append(op)
+        return replace(self, constants=known, ops=ops).only(self.outputs)
+
 
 def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Program, Any]:
     """The function's program, and its output with the variables' numbers for leaves."""

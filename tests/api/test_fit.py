@@ -396,9 +396,10 @@ def test_marginalize_serves_stock_mcmc_and_svi_in_float32():
     assert guide.median(result.params)["tau"] == pytest.approx(post.mean["tau"], rel=0.1)
 
 
-def test_without_a_block_it_is_plain_nuts():
+def test_a_small_model_without_a_block_gets_importance_sampling_and_the_evidence():
     post = fit(lambda: sample("k", dist.Binomial(10, sample("p", dist.Beta(1, 1))), obs=7))
-    assert (post.method, post.structure.exact_sites) == ("nuts", ())
+    assert post.method.startswith("importance sampling") and not post.structure.exact_sites
+    assert post.log_evidence == pytest.approx(np.log(1 / 11), abs=0.02)
     assert post.mean["p"] == pytest.approx(8 / 12, abs=0.015)
 
 
@@ -414,4 +415,4 @@ def test_an_improper_block_is_an_error():
 
 @pytest.mark.parametrize("name", reference.CALIBRATION)
 def test_simulation_based_calibration(name):
-    assert min(reference.calibration(name, 60).values()) > 0.002
+    assert min(reference.calibration(reference.CALIBRATION[name], 60).values()) > 0.002

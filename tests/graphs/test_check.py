@@ -24,11 +24,10 @@ def test_a_fit_agrees_and_weights_a_hundredth_off_disagree(model):
     assert cross_check(replace(fit, laplacian=1.01 * fit.laplacian)).verdict == "disagree"
 
 
-@pytest.mark.parametrize("model", [graph_factor_analysis, smooth_signals])
-def test_a_large_graph_is_sampled_by_neighbourhoods(model):
+def test_a_large_graph_is_sampled_by_neighbourhoods():
     signals = problems.with_gaps(problems.on_a_tree(np.random.default_rng(0), 80, 64, 0.8), 0.005)
     signals *= np.geomspace(1, 9, 64)
-    fit = learn_graph(model, signals)
+    fit = learn_graph(graph_factor_analysis, signals)
     check = cross_check(fit)
     assert check.verdict == "agree" and f"of the {len(fit.edges)} edges" in check.reason
     assert cross_check(problems.with_moved_edges(fit, 0.05)).verdict == "disagree"

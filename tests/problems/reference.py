@@ -199,11 +199,11 @@ def _simulated_field(rng):
 CALIBRATION = {"multilevel": _simulated_groups, "graph smoothing": _simulated_field}
 
 
-def calibration(name, runs):
+def calibration(simulated, runs):
     """For each site's first entry, the p-value of its true value's rank being uniform."""
     rng, ranks = np.random.default_rng(0), {}
     for seed in range(runs):
-        truth, call = CALIBRATION[name](rng)
+        truth, call = simulated(rng)
         draws = fit(*call, seed=seed, draws=500).sample(199)
         for site, value in truth.items():
             ranks.setdefault(site, []).append((draws[site] < value).reshape(199, -1)[:, 0].sum())

@@ -10,7 +10,7 @@ from scipy import stats
 
 from ppl_inference import fit
 from ppl_inference.model.prepare import prepare
-from ppl_inference.samplers import marginal_sampling, search
+from ppl_inference.samplers import importance, marginal_sampling, search
 from ppl_inference.samplers.priors import PriorPoints
 from ppl_inference.samplers.sweeps import resolve, sweep
 
@@ -148,26 +148,31 @@ def test_endless_modes_give_a_warning_and_no_evidence(monkeypatch):
     assert post.log_evidence is None
 
 
-@pytest.mark.parametrize("limit", ["_EFFICIENT", "IMPORTANCE_LIMIT"])
+@pytest.mark.parametrize(
+    "limit", [(marginal_sampling, "_EFFICIENT", np.inf), (importance, "IMPORTANCE_LIMIT", 0)]
+)
 def test_nuts_does_not_sit_in_one_mode_silently(monkeypatch, limit):
     """One chain, so that R-hat cannot tell; after a failed proposal, and with none at all."""
-    monkeypatch.setattr(marginal_sampling, limit, np.inf if limit == "_EFFICIENT" else 0)
+    monkeypatch.setattr(*limit)
     with pytest.warns(UserWarning, match="NUTS does not move between them"):
         post = fit(squared(dist.Normal(0, 3), 25.0), chains=1, draws=300)
     assert post.method.startswith("NUTS")
     assert "do not cover the modes" in post.method
 
 
-def test_a_model_with_no_block_moves_to_the_main_mode():
+@pytest.mark.parametrize("others", [1, 16], ids=["importance sampling", "NUTS"])
+def test_a_model_with_no_block_moves_to_the_main_mode(others):
     def model():
+        sample("others", dist.LogNormal().expand([others]))
         period, size = sample("period", dist.Uniform(2, 40)), sample("size", dist.HalfNormal(1))
         sample("y", dist.Normal(size * jnp.sin(2 * np.pi * T / period), 0.7), obs=WAVES)
 
     assert fit(model, draws=200, chains=2).mean["period"] == pytest.approx(5, abs=0.01)
 
 
-def test_a_model_with_no_block_does_not_lack_a_mode_silently():
+def test_nuts_on_a_whole_model_does_not_lack_a_mode_silently():
     def model():
+        sample("many", dist.LogNormal().expand([16]))
         sample("y", dist.Normal(sample("root", dist.Normal(0, 3)) ** 2, 0.2), obs=9.0)
 
     with pytest.warns(UserWarning, match="a further mode"):

@@ -1,0 +1,73 @@
+"""The exact joint density of the sampled sites and the block, for a batch of points at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ...linalg.arrays import NUMPY, summing
+from ...linalg.mixed import MixedRows
+from ...model.structure import zero_sum_groups
+from ...rows.joint import Joint
+from ..space import Space
+from .likelihood import BatchedLikelihood
+
+_MOST_CHAINS, _FEWEST_CHAINS = 64, 8  # each has a warm-up to pay for, and all share Python's cost
+_ENTRIES = 2**17  # of one working array, which should stay in the cache
+
+
+class Unsuited(Exception):
+    """The approximation does not serve this model, for the reason given."""
+
+
+class Setting(NamedTuple):
+    """All that some points of the sampled sites set. The last axis of each array is the batch."""
+
+    points: np.ndarray
+    values: list[np.ndarray]  # of the sampled sites
+    phi: np.ndarray
+    log_density: np.ndarray  # the terms that do not read the block
+
+
+class JointDensity:
+    """The log density at coordinates z, and its gradient in them.
+
+    Attributes:
+        sums: orthonormal rows, on which the block's coordinates are held at zero.
+        batch: the number of points that are evaluated together.
+    """
+
+    def __init__(self, joint: Joint) -> None:
+        self.joint, self.size = joint, joint.size
+        self.residuals, self.predictors = MixedRows(joint.system), MixedRows(joint.predictors)
+        width = max(joint.predictors.height, joint.size)
+        self.batch = int(np.clip(_ENTRIES // width, _FEWEST_CHAINS, _MOST_CHAINS)) // 8 * 8
+        self.space = Space(joint, most=self.batch)
+        self.likelihood = BatchedLikelihood(joint.analysis, joint.sampled, self.batch)
+        self.sums = _orthonormal(zero_sum_groups(joint.analysis), joint.size)
+
+    def setting(self, points: np.ndarray) -> Setting:
+        """For points of shape (n, k). One that is not finite has no density."""
+        valid = np.isfinite(points).all(1)
+        parts = zip(*self.space.at(np.where(valid[:, None], points, 0.0)), strict=True)
+        prior, phi, *values = (np.moveaxis(np.concatenate(x), 0, -1).copy() for x in parts)
+        logs = np.where(valid, prior + self.joint.normaliser(NUMPY, phi), -np.inf)
+        return Setting(points.T, values, phi, logs)
+
+    def __call__(self, setting: Setting, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density, which is −∞ where it cannot be computed, and its gradient in z."""
+        phi = setting.phi
+        residuals = self.residuals(phi, z)
+        logs, slopes = self.likelihood(setting.values, self.predictors(phi, z))
+        logs = logs + setting.log_density - np.einsum("ij,ij->j", residuals, residuals) / 2
+        gradient = self.predictors.transposed(phi, slopes)
+        gradient -= self.residuals.transposed(phi, residuals)
+        return np.where(np.isfinite(logs), logs, -np.inf), gradient
+
+
+def _orthonormal(groups: np.ndarray | None, size: int) -> sparse.csr_array:
+    if groups is None:
+        return sparse.csr_array((0, size))
+    members = np.flatnonzero(groups >= 0)
+    _, row, counts = np.unique(groups[members], return_inverse=True, return_counts=True)
+    return summing(row, members, counts[row] ** -0.5, (len(counts), size))
