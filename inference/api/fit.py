@@ -29,6 +29,7 @@ from ..samplers.nuts import require_run
 from ..samplers.probes import marginal_probes
 from ..samplers.target import Target
 from ..samplers.untouched import sample_untouched
+from ..tracing.monomials import RecursionTooWide
 from .exact import closed_form
 from .graph_posterior import fit_graph
 from .nuts import posterior_of
@@ -58,12 +59,12 @@ def fit(
     if not parts and (graph := fit_graph(model, args, kwargs, **run)):
         return graph
     analysis = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
-    declined: Unsuited | None = None
+    declined: Exception | None = None
     try:
         if not parts and (approximate := predicted(analysis)):
             try:
                 return _by_approximation(approximate, run)
-            except Unsuited as error:
+            except (Unsuited, RecursionTooWide) as error:
                 declined = error.with_traceback(None)
         found = _with_the_block_solved(analysis, parts, run)
     except MisreadError as error:
@@ -113,7 +114,11 @@ def _with_the_block_solved(
         return "the model has no Gaussian block"
     if any(call.sites[name].discrete for name in analysis.shapes):
         return "the model has a discrete latent site"
-    sites = VaryingReader(analysis)
+    try:
+        sites = VaryingReader(analysis)
+    except RecursionTooWide as error:
+        whole = _with_the_block_solved(analysis.without_block(str(error)), parts, run)
+        return whole if isinstance(whole, Posterior) else str(error)
     target = Target(Collapsed(sites, varying_rows_of_all(parts, sites) if parts else None))
     found = sample_marginal(target, **run)
     if found is None:

@@ -79,6 +79,13 @@ class Analysis:
             constants.update(zip(variables, jax.tree.leaves(priors[name]), strict=True))
         return replace(self, program=replace(self.program, constants=constants))
 
+    def without_block(self, why: str) -> Analysis:
+        """This analysis with every site sampled after all, for the reason `why`."""
+        size = self.sampled_size + sum(prod(self.shapes[name]) for name in self.block)
+        structure = self.structure.sampling(self.structure.exact_sites, why)
+        nothing: dict[str, Any] = {"residuals": {}, "embedded": {}, "zero_sum": {}, "block": ()}
+        return replace(self, structure=structure, sampled_size=size, **nothing)
+
     def of_priors(self, sites: Sequence[str]) -> Analysis:
         """The part of the analysis that these sites and the noise need. It holds no data."""
         residuals = {name: self.residuals[name] for name in sites if name in self.residuals}

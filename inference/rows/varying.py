@@ -9,7 +9,7 @@ import numpy as np
 
 from ..model.families import Residuals
 from ..model.structure import Analysis
-from ..tracing import forms
+from ..tracing import forms, walks
 from ..tracing.interpreter import Interpreter
 from ..tracing.monomials import VALUES
 from .design import inputs
@@ -31,12 +31,17 @@ class VaryingReader:
         wanted = [v for rows in analysis.residuals.values() for v in rows]
         predictors = analysis.likelihood.predictors
         program = analysis.program.only([*wanted, *analysis.embedded.values(), *predictors])
+        steps = {}
+        for name, variable in zip(analysis.shapes, program.inputs, strict=True):
+            plain = name in analysis.block and name not in analysis.embedded
+            if plain and (axis := walks.summed_axis(program, variable)) is not None:
+                given[name] = steps[name] = walks.differences(given[name], axis)
         out = iter(reader.run(program, list(given.values())))
         self.sites = {
             name: self._site(name, Residuals(*[next(out) for _ in rows]))
             for name, rows in analysis.residuals.items()
         }
-        self.embedded = {name: reader.form(next(out)) for name in analysis.embedded}
+        self.embedded = {name: reader.form(next(out)) for name in analysis.embedded} | steps
         self.predictors = forms.joined([reader.form(x) for x in out] or [reader.form(np.zeros(0))])
         self._count = self.monomials.count  # later products of coefficients are in no site
 

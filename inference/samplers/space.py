@@ -23,7 +23,7 @@ class Space:
     """
 
     def __init__(self, joint: Joint, **batching: int) -> None:
-        call = joint.analysis.call
+        call, self._has_block = joint.analysis.call, bool(joint.size)
         self.prior = PriorPoints(call, joint.sampled)
         shapes = self.prior.shapes
         self.k = int(site_sizes(shapes).sum())
@@ -44,6 +44,10 @@ class Space:
     def intricate(self) -> bool:
         """Whether the sampled sites set more coefficients than scales and their products would.
 
-        They then reach the rows through the data, as a period or a change point does.
+        They then reach the rows through the data, as a period or a change point does. Without a
+        block there are no coefficients to tell by, so they may.
         """
-        return self.coefficients_at(np.zeros(self.k)).size > 2 * (self.k + 1) ** 2
+        return (
+            not self._has_block
+            or self.coefficients_at(np.zeros(self.k)).size > 2 * (self.k + 1) ** 2
+        )

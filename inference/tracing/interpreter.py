@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import forms, numpy_forms, primitives
+from . import forms, numpy_forms, primitives, walks
 from .affinity import dependence
 from .forms import Block, Form, PerEntry
 from .monomials import GATE, OVER, TIMES, Monomials
@@ -158,6 +158,10 @@ class Interpreter:
             return [forms.added(self.form(operands[0]), updates, shape)]
         if role is Role.MOVE or role is Role.SELECT:
             return self._move(op, operands)
+        if (axis := primitives.running_axis(op.eqn)) is not None:
+            sums, others = walks.telescoped(operands[0], axis)
+            found = self._by_columns(op, [others], 0)
+            return [forms.added(sums, found, shape) if sums.terms[0].keys.size else found]
         if role is Role.LINEAR and sum(type(x) in _VARYING for x in operands) == 1:
             return [self._by_columns(op, operands, varying[0])]
         return None

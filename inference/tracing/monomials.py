@@ -1,5 +1,6 @@
 """The keys of monomials, and the coefficients that they hold."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
@@ -15,6 +16,13 @@ from .program import Program
 # How two coefficients make a third. A gate gives the first where the second is 1, and zero where
 # it is 0, even if the first is then NaN.
 TIMES, OVER, GATE = 1, -1, 0
+
+
+_SHALLOW, _BRANCHING = 3, 8  # a depth that plain models reach, and how much wider one may get
+
+
+class RecursionTooWide(ValueError):
+    """The coefficients multiply with each step, as in exponential smoothing with a trend."""
 
 
 class Algebra(NamedTuple):
@@ -38,6 +46,8 @@ class Monomials:
         self._one = np.asarray(size)
         self._entries: dict[int, int] = {}  # the first coefficient of each variable
         self._products: dict[tuple[int, int, int], int] = {}  # by (left, right, how)
+        self._depths: dict[int, int] = {}  # of the products: how many steps make each
+        self._at_depth: Counter[int] = Counter()
 
     def split(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficient and the coordinate of each key."""
@@ -144,8 +154,20 @@ class Monomials:
         if right == 0 or (left == 0 and how != OVER):
             return left + right
         number = self._products.setdefault((left, right, how), self.count)
-        self.count = max(self.count, number + 1)
+        if number == self.count:
+            self.count += 1
+            self._note_depth(number, left, right)
         return number
+
+    def _note_depth(self, number: int, left: int, right: int) -> None:
+        """Stop a recursion whose products of each depth far outnumber the shallow ones."""
+        depth = self._depths[number] = 1 + max(self._depths.get(x, 0) for x in (left, right))
+        self._at_depth[depth] += 1
+        if depth > _SHALLOW and self._at_depth[depth] > _BRANCHING * (self._at_depth[_SHALLOW] + 1):
+            raise RecursionTooWide(
+                "a recursion in the model multiplies its state by sampled values along many paths, "
+                "so integrating it out would take exponential time"
+            )
 
 
 def _combined(left: Any, right: Any, how: int) -> Any:

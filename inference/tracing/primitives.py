@@ -151,6 +151,17 @@ def bodies(eqn: Any) -> Sequence[Any]:
     return {"scan": [eqn.params.get("jaxpr")], "cond": eqn.params.get("branches")}.get(name, ())
 
 
+def running_axis(eqn: Any) -> int | None:
+    """The axis along which a cumulative sum runs forwards; None for anything else."""
+    forwards = eqn.primitive.name == "cumsum" and not eqn.params["reverse"]
+    return eqn.params["axis"] if forwards else None
+
+
+def joins(eqn: Any) -> bool:
+    """Whether an equation lays its operands end to end."""
+    return eqn.primitive.name == "concatenate"
+
+
 def written_axes(eqn: Any) -> Sequence[int]:
     """The axes on which a scatter writes by index; none for anything else."""
     if not eqn.primitive.name.startswith("scatter"):

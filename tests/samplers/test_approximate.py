@@ -11,8 +11,7 @@ from problems import likelihoods
 from scipy import special, stats
 
 from ppl_inference import analyze, fit
-from ppl_inference.samplers.approximate import likelihood
-from ppl_inference.samplers.approximate.run import METHOD
+from ppl_inference.samplers.approximate import likelihood, run
 from ppl_inference.samplers.convergence import by_parameter, ess
 from ppl_models import GraphNormal
 
@@ -91,18 +90,27 @@ def assert_matches(x, mean, sd):
     assert (abs(squares.mean((1, 2)) - sd**2) < 4.5 * error).all()
 
 
+@pytest.fixture(params=["importance sampling from", "Hamiltonian chains in"])
+def method(request, monkeypatch):
+    """Each of the two samplers, whatever it costs."""
+    monkeypatch.setattr(run, "_MOST_THINNING", 50 * request.param.startswith("importance"))
+    monkeypatch.setattr(run, "MAX_K", np.inf)
+    return request.param
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_group_effects_and_the_evidence_match_quadrature(name):
+def test_group_effects_and_the_evidence_match_quadrature(name, method):
     observe, log_density = CASES[name]
     post, (evidence, mean, sd) = fit(grouped, observe), by_quadrature(log_density)
-    assert post.method == METHOD
+    assert post.method.startswith(method)
     draws = post.solution.chains.draws
     assert_matches(np.concatenate([by_parameter(draws["sd"]), by_parameter(draws["u"])]), mean, sd)
-    assert post.log_evidence == pytest.approx(evidence, abs=4.5 * post.log_evidence_error)
+    if method.startswith("importance"):
+        assert post.log_evidence == pytest.approx(evidence, abs=4.5 * post.log_evidence_error)
 
 
 def test_a_compiled_likelihood_and_the_other_form_give_the_same(monkeypatch):
-    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(likelihood, "_COMPILING", -np.inf)
     observe, log_density = CASES["Poisson"]
     draws = fit(grouped, observe, False).solution.chains.draws
     effects = draws["sd"][..., None] * draws["u"]
@@ -115,7 +123,7 @@ class Disguised(dist.Normal):
 
 
 @pytest.mark.parametrize("prior", ["two rings", "walk", "zero sum"])
-def test_a_disguised_gaussian_gives_what_the_exact_block_gives(prior):
+def test_a_disguised_gaussian_gives_what_the_exact_block_gives(prior, method):
     rings = nx.disjoint_union(nx.cycle_graph(10), nx.cycle_graph(14))
 
     def model(family):
@@ -129,9 +137,10 @@ def test_a_disguised_gaussian_gives_what_the_exact_block_gives(prior):
         sample("y", family(mean + sample("u", field)[GROUP], noise), obs=REAL)
 
     post, wanted = fit(model, Disguised), fit(model, dist.Normal)
-    assert post.method == METHOD and "integrated out" in wanted.method
+    assert post.method.startswith(method) and "integrated out" in wanted.method
     assert abs(likelihoods.gaps(*(p.solution.chains.draws for p in (post, wanted)))).max() < 4.5
-    assert post.log_evidence == pytest.approx(wanted.log_evidence, abs=0.12)
+    if method.startswith("importance"):
+        assert post.log_evidence == pytest.approx(wanted.log_evidence, abs=0.12)
 
 
 def on_a_grid(log_density, a, b):
@@ -190,7 +199,7 @@ def test_logs_of_scales_stay_out_of_the_block_and_other_priors_join_it():
         sample("y", dist.Logistic(mean, jnp.exp(sample("log_noise", dist.Normal()))), obs=REAL)
 
     assert {name for name, why in analyze(model).reasons.items() if "proposes" in why} == {"u", "w"}
-    assert fit(model, draws=10).method == METHOD
+    assert fit(model, draws=10).method.startswith(("importance sampling from", "Hamiltonian"))
 
 
 def test_a_seed_repeats_and_any_number_of_draws_is_given():

@@ -12,8 +12,9 @@ from ...rows.joint import Joint
 from ..space import Space
 from .likelihood import BatchedLikelihood
 
-_MOST_CHAINS, _FEWEST_CHAINS = 64, 8  # each has a warm-up to pay for, and all share Python's cost
-_ENTRIES = 2**17  # of one working array, which should stay in the cache
+# Chains share Python's cost, but each has a warm-up to pay for and takes room in the cache. So
+# their number falls with the root of a chain's entries.
+_MOST_CHAINS, _FEWEST_CHAINS, _CHAINS_OF_ONE_ENTRY = 128, 8, 1500
 
 
 class Unsuited(Exception):
@@ -41,7 +42,10 @@ class JointDensity:
         self.joint, self.size = joint, joint.size
         self.residuals, self.predictors = MixedRows(joint.system), MixedRows(joint.predictors)
         width = max(joint.predictors.height, joint.size)
-        self.batch = int(np.clip(_ENTRIES // width, _FEWEST_CHAINS, _MOST_CHAINS)) // 8 * 8
+        self.batch = int(
+            np.clip(_CHAINS_OF_ONE_ENTRY / np.sqrt(width), _FEWEST_CHAINS, _MOST_CHAINS)
+        )
+        self.batch -= self.batch % 8
         self.space = Space(joint, most=self.batch)
         self.likelihood = BatchedLikelihood(joint.analysis, joint.sampled, self.batch)
         self.sums = _orthonormal(zero_sum_groups(joint.analysis), joint.size)
@@ -59,10 +63,19 @@ class JointDensity:
         phi = setting.phi
         residuals = self.residuals(phi, z)
         logs, slopes = self.likelihood(setting.values, self.predictors(phi, z))
-        logs = logs + setting.log_density - np.einsum("ij,ij->j", residuals, residuals) / 2
         gradient = self.predictors.transposed(phi, slopes)
         gradient -= self.residuals.transposed(phi, residuals)
-        return np.where(np.isfinite(logs), logs, -np.inf), gradient
+        return _total(setting, residuals, logs), gradient
+
+    def logs(self, setting: Setting, z: np.ndarray) -> np.ndarray:
+        """The same without the gradient."""
+        logs = self.likelihood.logs(setting.values, self.predictors(setting.phi, z))
+        return _total(setting, self.residuals(setting.phi, z), logs)
+
+
+def _total(setting: Setting, residuals: np.ndarray, likelihood: np.ndarray) -> np.ndarray:
+    logs = likelihood + setting.log_density - np.einsum("ij,ij->j", residuals, residuals) / 2
+    return np.where(np.isfinite(logs), logs, -np.inf)
 
 
 def _orthonormal(groups: np.ndarray | None, size: int) -> sparse.csr_array:

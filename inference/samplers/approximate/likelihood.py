@@ -13,11 +13,11 @@ import numpy as np
 from ...model.call import TRACING
 from ...model.structure import Analysis
 from ...tracing.compiled import compile_with_data
-from ...tracing.program import trace
+from ...tracing.program import Program, trace
 from ..points import as_sites
 
-# Entries of all the operations' results in one batch, past which compiling pays for itself.
-_WORTH_COMPILING = 600_000
+# What compiling costs, in the entries that NumPy works through meanwhile.
+_COMPILING, _COMPILING_AN_OPERATION = 1e8, 1e6
 
 
 class BatchedLikelihood:
@@ -35,27 +35,50 @@ class BatchedLikelihood:
             np.zeros((sum(map(prod, shapes.values())), batch)),
         )
         self.work = sum(v.aval.size for op in self._program.ops for v in op.eqn.outvars)
+        self._compiled: Callable[..., Any] | None = None
 
-    def __call__(self, values: Sequence[np.ndarray], rows: np.ndarray) -> tuple[Any, Any]:
+    def expect(self, count: int) -> None:
+        """Compile the function if that pays over so many further points."""
+        cost = _COMPILING + _COMPILING_AN_OPERATION * len(self._program.ops)
+        if self._compiled is None and count * self.work > cost:
+            with TRACING:
+                self._compiled = compile_with_data(self._many, *self._example)
+
+    def __call__(self, values: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
         """The log density, and its gradient in the predictors."""
+        return self._in_batches(self._with_slopes, values, rows)
+
+    def logs(self, values: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+        return self._in_batches(self._without_slopes, values, rows)[0]
+
+    def _in_batches(
+        self, program: Program, values: Sequence[np.ndarray], rows: np.ndarray
+    ) -> list[np.ndarray]:
+        def whole(*given: np.ndarray) -> Any:
+            return (
+                self._compiled(list(given[:-1]), given[-1]) if self._compiled else program(*given)
+            )
+
         count, parts = rows.shape[1], []
         if count == self._batch:
-            return self._evaluate(list(values), rows)
+            return whole(*values, rows)
         for start in range(0, count, self._batch):
             chosen = np.minimum(np.arange(start, start + self._batch), count - 1)
-            parts.append(self._evaluate([x[..., chosen] for x in values], rows.take(chosen, 1)))
-        logs, slopes = (np.concatenate(x, -1)[..., :count] for x in zip(*parts, strict=True))
-        return logs, slopes
+            parts.append(whole(*(x.take(chosen, -1) for x in (*values, rows))))
+        return [np.concatenate(x, -1)[..., :count] for x in zip(*parts, strict=True)]
 
-    @cached_property
-    def _evaluate(self) -> Callable[..., Any]:
+    def _many(self, values: list[Any], rows: Any) -> Any:
         def one(values: list[Any], rows: Any) -> Any:
             predictors = as_sites(rows, self._shapes).values()
             return sum(self._program.traced(*values, *predictors), jnp.zeros(()))
 
-        many = jax.vmap(jax.value_and_grad(one, 1), -1, -1)
+        return jax.vmap(jax.value_and_grad(one, 1), -1, -1)(values, rows)
+
+    @cached_property
+    def _with_slopes(self) -> Program:
         with TRACING:
-            if self.work * self._batch > _WORTH_COMPILING:
-                return compile_with_data(many, *self._example)
-            program = trace(many, *self._example)[0].folded()
-        return lambda values, rows: program(*values, rows)
+            return trace(self._many, *self._example)[0].folded()
+
+    @cached_property
+    def _without_slopes(self) -> Program:
+        return self._with_slopes.only(self._with_slopes.outputs[:1])

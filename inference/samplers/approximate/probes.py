@@ -21,7 +21,7 @@ def approximate_probes(approximation: Approximation, seed: int) -> list[Probe]:
         u = free_part(given.held, rng.standard_normal(given.half.shape))
         z = approximation.coordinates(given, u)
         z = np.where(np.isfinite(z).all(0), z, z[:, :1])
-        logs = density(setting._replace(log_density=joint.normaliser(NUMPY, setting.phi)), z)[0]
+        logs = density.logs(setting._replace(log_density=joint.normaliser(NUMPY, setting.phi)), z)
         block = joint.block(setting.phi, z)
     points = [
         {name: x[..., n] for name, x in zip(joint.sampled, setting.values, strict=True)}

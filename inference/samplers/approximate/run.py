@@ -1,31 +1,30 @@
-"""Warm up, run and judge a batch of chains, and join them into the chains that were asked for."""
+"""Try independent proposals, go on to Hamiltonian chains if those are too rough, or decline."""
 
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from ...rows.joint import Joint
+from .. import importance
 from ..chains import Chains, Run
-from ..importance import IMPORTANCE_LIMIT
 from ..progress import progress_bar
-from .density import JointDensity, Unsuited
-from .evidence import evidence
+from ..psis import MAX_K, pareto_k
+from .density import JointDensity, Setting, Unsuited
 from .gaussian import Approximation
+from .independent import Proposals, proposed
 from .population import Population, Trace
+from .proposer import Proposer
 from .rivals import is_concave, require_one_mode_of_block, require_one_mode_of_sites
 from .stand_ins import Fitter
 from .start import first_approximation
 
-METHOD = "Metropolis chains, with proposals from a Gaussian approximation"
-
-_STAGE, _SHORTEST = 384, 8  # transitions of all chains, and of each, in a stage of the warm-up
-_STAGES = 14
-_WATCHED = 16  # coordinates of the block, besides the sampled sites, that the warm-up follows
-_ARRIVED = 3.3  # standard errors between the chains' means at the two ends of a stage
-_MEASURABLE = 2.5  # autocorrelation times in a stage, from which its estimate of that time holds
-_FEWEST_DRAWS = 48  # of each chain, to judge the chains by
-_AIM, _SLOWEST = 2.0, 8.0  # draws for an effective draw: what is thinned to, and what is too many
-_HOPELESS = 500  # gradients for an effective draw, which is about what NUTS takes on a hard model
+_GLANCE, _PILOT = 128, 512  # proposals: the first tell whether the rest are worth making
+_FEWEST = 2048  # proposals, to judge the tail of their weights by
+_HOPELESS = 0.08  # an efficiency at which a pilot says too little to refit to
+_MOST_THINNING = 4  # proposals for a draw; with more, Hamiltonian chains cost less
+_MOST_VALUES = 3 * 10**7  # of all the proposals together, which are held twice: 480 MB
+_GRADIENTS = 4  # for each draw of the Hamiltonian chains, at the least
 _LEAST_PIVOT = 1e-12  # of its diagonal entry; near it, rounding may have cut off a tail
 
 
@@ -38,81 +37,98 @@ def sample_approximately(
         Unsuited: if another sampler would do better.
     """
     rng, density = np.random.default_rng(seed), JointDensity(joint)
+    # Plain importance sampling searches a small model for all its modes, and gives its evidence.
+    small = density.space.k + density.size <= importance.IMPORTANCE_LIMIT
+    with np.errstate(all="ignore"), progress_bar(desc="fit", progress=progress) as bar:
+        proposer, pilot = _piloted(_first_proposer(density, small, rng), rng, bar.update)
+        if found := _independently(proposer, pilot, chains, draws, rng, bar.update):
+            return found, proposer.approximation
+        if small:
+            raise Unsuited("a Gaussian approximation was too rough")
+        density.likelihood.expect(_GRADIENTS * chains * draws)
+        population = Population(proposer, rng, bar.update)
+        trace = _end_to_end(population.sample(chains * draws), chains * draws)
+        values = _sites(joint, *trace, chains)
+    method = "Hamiltonian chains in the coordinates of a Gaussian approximation"
+    return Run(Chains(values), method), population.proposer.approximation
+
+
+def _independently(
+    proposer: Proposer,
+    made: Proposals,
+    chains: int,
+    draws: int,
+    rng: np.random.Generator,
+    tick: Callable[[], object],
+) -> Run | None:
+    """Metropolis chains over independent proposals, thinned until none is held for long."""
+    density, length, thinning = proposer.density, max(draws, -(-_FEWEST // chains)), 0
+    if made.thinning(chains * length) >= _MOST_THINNING:  # further proposals only show it worse
+        return None
+    while True:
+        thinning = max(thinning, made.thinning(chains * length))
+        count = chains * length * thinning
+        if thinning > _MOST_THINNING or count * density.size > _MOST_VALUES:
+            return None
+        if len(made.ratios) >= count:
+            break
+        density.likelihood.expect(count)
+        made = proposed(proposer, min(count, 2 * len(made.ratios)), rng, tick, made)
+    if not (k_hat := pareto_k(made.ratios)) < MAX_K:
+        return None
+    held = importance.metropolis(made.ratios[:count], chains, rng)
+    kept = made.picked(held[:, thinning - 1 :: thinning][:, :draws].ravel())
+    found = Chains(_sites(density.joint, kept.setting, kept.z, kept.pivots, chains), {}, k_hat)
+    method = f"importance sampling from a Gaussian approximation (k̂ = {k_hat:.2f})"
+    return Run(found, method, *importance.evidence(made.ratios))
+
+
+def _first_proposer(density: JointDensity, small: bool, rng: np.random.Generator) -> Proposer:
     if density.space.intricate:
         raise Unsuited("the sampled sites act through the data, and may have many modes")
-    # Importance sampling searches a small model for all its modes, and gives their evidence.
-    small = density.space.k + density.size <= IMPORTANCE_LIMIT
-    with np.errstate(all="ignore"), progress_bar(desc="fit", progress=progress) as bar:
-        fitter = Fitter(density.size, joint.predictors.height, rng)
-        approximation, mode = first_approximation(density, fitter, rng)
-        if not is_concave(approximation, mode, rng):
-            if small:
-                raise Unsuited("the likelihood is not log-concave")
-            require_one_mode_of_block(approximation, mode, rng)
-        if density.space.k:
-            require_one_mode_of_sites(approximation, mode, rng)
-        population = Population(approximation, mode, fitter, rng)
-        thinning = max(round(_warmed_up(population, bar.update) / _AIM), 1)
-        found = evidence(population.approximation, population.proposal, rng)
-        if small and found is None:
-            raise Unsuited("the Gaussian approximation is too rough to give the evidence")
-        length = max(-(-draws * chains // density.batch), _FEWEST_DRAWS)
-        while True:
-            bar.total = bar.n + length
-            trace = population.run(length, thinning, False, bar.update)
-            slowest = np.append(_lags(trace.blocks), _lags(trace.points)).max()
-            if slowest < _SLOWEST:
-                break
-            _require_hope(population, slowest * thinning)
-            thinning *= 2
-        if trace.least_pivot < _LEAST_PIVOT:
-            raise Unsuited("the approximation's precision is too nearly singular")
-        values = _joined(joint, trace, chains, draws)
-    return Run(Chains(values), METHOD, *(found or ())), population.approximation
+    fitter = Fitter(density.size, density.joint.predictors.height, rng)
+    approximation, mode = first_approximation(density, fitter, rng)
+    if not is_concave(approximation, mode, rng):
+        if small:
+            raise Unsuited("the likelihood is not log-concave")
+        require_one_mode_of_block(approximation, mode, rng)
+    if density.space.k:
+        require_one_mode_of_sites(approximation, mode, rng)
+    return Proposer.at(approximation, mode, fitter)
 
 
-def _warmed_up(population: Population, tick: Callable[[], object]) -> float:
-    """Run and refit in stages until the chains have arrived. Returns their autocorrelation time."""
-    density = population.approximation.density
-    length = max(_STAGE // density.batch, _SHORTEST)
-    for stage in range(_STAGES):
-        trace = population.run(length, 1, True, tick)
-        watched = np.hstack([trace.points, trace.blocks[:, :: max(density.size // _WATCHED, 1)]])
-        lag, (early, late) = _lags(watched).max(), watched[[0, -1]]
-        error = np.sqrt((early.var(1, ddof=1) + late.var(1, ddof=1)) / density.batch)
-        measured = length > _MEASURABLE * lag
-        if stage and measured and (np.abs((late - early).mean(1)) <= _ARRIVED * error).all():
-            return lag
-        _require_hope(population, lag)
-        population.refit(trace)
-        length *= 1 if measured or not stage else 2
-    raise Unsuited("the chains from a Gaussian approximation did not settle")
+def _piloted(
+    proposer: Proposer, rng: np.random.Generator, tick: Callable[[], object]
+) -> tuple[Proposer, Proposals]:
+    """The proposer, refitted to a pilot unless that is hopeless, and some proposals from it."""
+    pilot = proposed(proposer, _GLANCE, rng, tick)
+    if pilot.efficiency < _HOPELESS:
+        return proposer, pilot
+    pilot = proposed(proposer, _PILOT * (1 + proposer.density.space.k // 5), rng, tick, pilot)
+    weights = np.exp(np.minimum(pilot.ratios - np.sort(pilot.ratios)[-3], 0))
+    proposer = proposer.refitted(pilot.setting.points.T, weights)
+    return proposer, proposed(proposer, _PILOT, rng, tick)
 
 
-def _require_hope(population: Population, lag: float) -> None:
-    if not lag * population.gradients < _HOPELESS:
-        raise Unsuited("the chains from a Gaussian approximation mixed too slowly")
+def _end_to_end(trace: Trace, count: int) -> Trace:
+    """The first draws of the chains laid in a row, along the last axis."""
+
+    def in_a_row(x: np.ndarray) -> np.ndarray:
+        return np.moveaxis(x, 0, -1).reshape(*x.shape[1:-1], len(x) * x.shape[-1])[..., :count]
+
+    return jax.tree.map(in_a_row, trace)
 
 
-def _lags(x: np.ndarray) -> np.ndarray:
-    """The autocorrelation time of each entry, from the spread of the chains' means.
-
-    `x` has the shape (draw, entry, chain). The estimate cannot exceed the number of draws.
-    """
-    between = x.mean(0).var(-1, ddof=1)
-    total = between + x.var(0).mean(-1)
-    return np.divide(len(x) * between, total, out=np.zeros(len(total)), where=total > 0)
-
-
-def _joined(joint: Joint, trace: Trace, chains: int, draws: int) -> dict[str, np.ndarray]:
-    """Each site's draws, with the batch's chains laid end to end and cut into `chains`."""
-
-    def in_a_row(parts: np.ndarray | list[np.ndarray]) -> np.ndarray:
-        x = np.moveaxis(parts, (0, -1), (-1, -2))
-        return x.reshape(*x.shape[:-2], -1)[..., : chains * draws]
-
-    found = joint.block(in_a_row([x.phi for x in trace.settings]), in_a_row(trace.blocks))
-    for number, name in enumerate(joint.sampled):
-        found[name] = np.moveaxis(in_a_row([x.values[number] for x in trace.settings]), -1, 0)
-    shapes = {name: joint.analysis.call.sites[name].shape for name in joint.analysis.shapes}
-    return {name: found[name].reshape(chains, draws, *shape) for name, shape in shapes.items()}
+def _sites(
+    joint: Joint, setting: Setting, z: np.ndarray, pivots: np.ndarray, chains: int
+) -> dict[str, np.ndarray]:
+    """Each latent site's draws as chains, from draws along the last axis."""
+    if pivots.min() < _LEAST_PIVOT:
+        raise Unsuited("the precision of a Gaussian approximation was too nearly singular")
+    found = joint.block(setting.phi, z)
+    for name, values in zip(joint.sampled, setting.values, strict=True):
+        found[name] = np.moveaxis(values, -1, 0)
+    leading = chains, len(pivots) // chains
+    return {
+        name: found[name].reshape(leading + found[name].shape[1:]) for name in joint.analysis.shapes
+    }

@@ -41,7 +41,7 @@ def rough_marginal(
     for start in range(0, len(points), density.batch):
         given = approximation.given(density.setting(points[start : start + density.batch]))
         u = free_part(given.held, np.broadcast_to(noise, given.half.shape))
-        found = density(given.setting, approximation.coordinates(given, u))[0]
+        found = density.logs(given.setting, approximation.coordinates(given, u))
         parts.append(found + given.log_jacobian + (u**2).sum(0) / 2)
     logs = np.concatenate(parts)
     return np.where(np.isfinite(logs), logs, -np.inf)
@@ -87,7 +87,7 @@ def _newton_step(
     """The best point on the line from z through the Gaussian's mean, and what it gains."""
     density = approximation.density
     trials = z + _LENGTHS * (_mean(approximation, point) - z)
-    logs = density(density.setting(np.tile(point, (len(_LENGTHS), 1))), trials)[0]
+    logs = density.logs(density.setting(np.tile(point, (len(_LENGTHS), 1))), trials)
     if not np.isfinite(logs[best := logs.argmax()]) or not np.isfinite(trials).all():
         raise Unsuited("the approximation found no point of finite density")
     return trials[:, [best]], logs[best] - logs[0]
