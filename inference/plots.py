@@ -1,6 +1,6 @@
 """The report's plots, each a function that returns a matplotlib figure."""
 
-from .diagnostics.fit_plots import calibration, influence, predictive, replicates
+from .diagnostics.fit_plots import calibration, influence, predictive, reliability, replicates
 from .diagnostics.posterior_plots import (
     comparison,
     densities,
@@ -23,6 +23,7 @@ __all__ = [
     "objective",
     "predictive",
     "ranks",
+    "reliability",
     "replicates",
     "spectrum",
     "weights",

@@ -101,6 +101,13 @@ class Criticism:
         return max(self.call.named("observed"), key=lambda k: replay.present(self.call, k).sum())
 
     @cached_property
+    def is_binary(self) -> bool:
+        """Whether that site holds single whole numbers, all of them 0 or 1."""
+        site, values = self.call.sites[self.site], self.call.observed[self.site]
+        single = site.discrete and not site.event_dim
+        return single and bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+
+    @cached_property
     def scores(self) -> np.ndarray:
         """LOO-PIT as normal scores, which are standard normal if the model is right."""
         return special.ndtri(np.clip(self.loo.pit, PIT_EDGE, 1 - PIT_EDGE))

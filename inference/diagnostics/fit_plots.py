@@ -18,6 +18,7 @@ INSIDE = 0.9  # the mass of the predictive band, whose ends are among those leve
 FLAT = 0.2  # predictions that span less than this share of a typical error make no useful axis
 THIN = 10  # predictions that span this many widths of the band make it too thin to see
 BINS = (8, 40)  # the fewest that show a shape, and the most whose steps do not blur together
+SHARES, SHARE_ROWS = 12, 20  # the most groups of yes-or-no rows, and the fewest rows in one
 OFF_SCALE = 10  # times its limit, at which an influence is drawn if it is higher or infinite
 
 
@@ -51,6 +52,35 @@ def predictive(result: Fitted | Check | Criticism) -> Figure:
     ax.collections[1].set_label("inside")
     ax.scatter(x[outside], observed[outside], 1.5 * size, RED, lw=0, zorder=3, label="outside")
     ax.set(xlabel=f"predicted {name}" if by_mean else "row", ylabel=measure)
+    return finish(fig, ax)
+
+
+@styled
+def reliability(result: Fitted | Check | Criticism) -> Figure:
+    """Yes-or-no observations, grouped by the chance of a yes that the fit gives without them. The
+    share of yes in about nine groups of ten should lie within its bar."""
+    fit = Criticism.of(result)
+    if not fit.is_binary:
+        raise ValueError("reliability needs observations that are all 0 or 1; plot predictive")
+    rows = fit.loo.site == fit.site
+    yes = np.ravel(fit.call.observed[fit.site])[fit.loo.position[rows]]
+    chances, fitted = (
+        np.where(yes == 1, np.exp(x[rows]), -np.expm1(x[rows])) for x in (fit.loo.elpd, fit.loo.lpd)
+    )
+    # Among many rows with one fitted chance, the left-out ones would only sort the yes from the no.
+    _, kind, counts = np.unique(fitted.round(9), return_inverse=True, return_counts=True)
+    keys = np.where(counts[kind] >= SHARE_ROWS, fitted.round(9), chances)
+    order = np.lexsort([_some(len(yes), len(yes)), keys])
+    groups = np.array_split(order, int(np.clip(len(yes) // SHARE_ROWS, 1, SHARES)))
+    sizes = np.array([len(group) for group in groups])
+    expected, seen = (np.array([x[group].mean() for group in groups]) for x in (chances, yes))
+    low, high = np.array(stats.binom.interval(INSIDE, sizes, expected.clip(0, 1))) / sizes
+    outside = (seen < low) | (seen > high)
+    fig, ax = canvas()
+    ax.vlines(expected, low, high, BAND, lw=7, label=f"{INSIDE:.0%} range")
+    ax.plot(expected[~outside], seen[~outside], "o", color=BLUE, ms=5, label="inside")
+    ax.plot(expected[outside], seen[outside], "o", color=RED, ms=5, label="outside")
+    ax.set(xlabel=f"predicted chance that {short(fit.site)} is 1", ylabel="observed share")
     return finish(fig, ax)
 
 

@@ -134,7 +134,9 @@ def posterior_sections(post: Fitted, check: Check | None) -> list[Section]:
         sections.append(Section("Cross-check", text, check_table(check, CHECK_ROWS), drawn))
     if fit is not None:
         drawn = [
-            plot("Predictive band", fit_plots.predictive, fit),
+            plot("Predicted against observed shares", fit_plots.reliability, fit)
+            if fit.is_binary
+            else plot("Predictive band", fit_plots.predictive, fit),
             plot("Simulated against observed", fit_plots.replicates, fit),
             plot("Influence", fit_plots.influence, fit),
         ]

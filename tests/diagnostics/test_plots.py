@@ -10,7 +10,7 @@ import pytest
 from diagnostics.cases import NOISE, from_draws, line, line_answer, line_data, line_draws
 from scipy import stats
 
-from ppl_inference import cross_check, exact, plots
+from ppl_inference import cross_check, exact, fit, plots
 from ppl_inference.diagnostics import arviz_drawing
 from ppl_inference.diagnostics.figures import canvas
 
@@ -126,3 +126,18 @@ def test_ranks_mark_a_chain_that_drifts_and_none_that_mix(chains):
             np.isfinite(np.ma.filled(x.get_offsets(), np.nan)).all(1).sum() for x in ax.collections
         )
         assert (marked == 0) == inside
+
+
+@pytest.mark.parametrize(("bend", "misfit"), [(0.0, False), (1.0, True)])
+def test_reliability_marks_a_missing_term_and_not_rows_that_share_a_chance(bend, misfit):
+    rng, x = np.random.default_rng(0), np.tile([-2.0, -1, 0, 1, 2], 120)
+    y = rng.binomial(1, stats.logistic.cdf(x + bend * (x**2 - 2)))
+
+    def model():
+        w = numpyro.sample("w", dist.Normal(0, 3).expand([2]))
+        numpyro.sample("y", dist.Bernoulli(logits=w[0] + w[1] * x), obs=y)
+
+    ax = plots.reliability(fit(model, draws=250)).axes[0]
+    inside, outside = (labelled(ax, label).get_ydata() for label in ("inside", "outside"))
+    assert np.mean([*inside, *outside]) == pytest.approx(y.mean())
+    assert (len(outside) > 3) == misfit
