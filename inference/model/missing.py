@@ -58,27 +58,26 @@ class MaskMissing(Messenger):
         super().__init__()
         self.has_gaps = has_gaps  # by a site's name and value
         self.partner = partner  # of a latent site that `obs_mask` made
-        self.observed_masks: dict[str, Any] = {}
+        self.observed: dict[str, dist.Distribution] = {}
         self.with_nan: dict[str, Any] = {}
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        if msg["type"] != "sample" or type(unwrap(msg["fn"])[0]) is dist.Unit:
+        if msg["type"] != "sample":
             return
         name, fn = msg["name"], msg["fn"]
-        base, mask = unwrap(fn)
-        if msg["is_observed"]:
-            self.observed_masks[name] = mask
+        if type(unwrap(fn)[0]) is dist.Unit:
+            # A sampler adds a constrained site's Jacobian as a factor, under the site's own mask.
+            site = name.removeprefix("_").removesuffix("_log_det")
+            if name == f"_{site}_log_det" and (partner := self.partner(site)):
+                unused = _masked_in(self.observed[partner])
+                msg["fn"] = unwrap(fn)[0].mask(unwrap(fn)[1] | unused)
+                _unscale(msg, unused)
+        elif msg["is_observed"]:
+            self.observed[name] = fn
             self._mask_nan(msg)
         elif partner := self.partner(name):
-            unused = self.observed_masks[partner]
-            msg["fn"] = _remask(fn, fn.shape(), mask | unused)
-            if msg["scale"] is not None:
-                unused = jnp.broadcast_to(unused, fn.shape()[: len(fn.shape()) - base.event_dim])
-                joined = tuple(range(base.event_dim - fn.event_dim, 0))
-                unused = unused.any(joined)
-                # A scale that is larger than the site counts each entry several times.
-                shape = np.broadcast_shapes(unused.shape, jnp.shape(msg["scale"]))
-                msg["scale"] = jnp.where(unused, unused.size / max(prod(shape), 1), msg["scale"])
+            msg["fn"] = _remask(fn, fn.shape(), unwrap(fn)[1] | unwrap(self.observed[partner])[1])
+            _unscale(msg, _masked_in(self.observed[partner]))
 
     def postprocess_message(self, msg: dict[str, Any]) -> None:
         """The handlers outside have seen a filler for each NaN. The model gets the NaN back."""
@@ -104,6 +103,21 @@ class MaskMissing(Messenger):
         self.with_nan[name] = value
         msg["fn"] = _remask(fn, shape, mask & ~missing.squeeze(event))
         msg["value"] = jnp.where(missing, base.support.feasible_like(value), value)
+
+
+def _masked_in(fn: dist.Distribution) -> Any:
+    """For each entry of the batch, whether its mask lets any of it count."""
+    base, mask = unwrap(fn)
+    mask = jnp.broadcast_to(mask, fn.shape()[: len(fn.shape()) - base.event_dim])
+    return mask.any(tuple(range(base.event_dim - fn.event_dim, 0)))
+
+
+def _unscale(msg: dict[str, Any], entries: Any) -> None:
+    """Make these entries of a site count once."""
+    if msg["scale"] is not None:
+        # A scale that is larger than the site counts each entry several times.
+        shape = np.broadcast_shapes(entries.shape, jnp.shape(msg["scale"]))
+        msg["scale"] = jnp.where(entries, entries.size / max(prod(shape), 1), msg["scale"])
 
 
 def _observed_shape(name: str, given: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
 from .psis import MAX_K, pareto_k
 from .search import Effort, Landscape, search, shares
+from .tails import cuts_a_tail, require_falling
 from .target import Target
 
 _FEWEST_PROPOSALS = 2000  # to judge a proposal by
@@ -80,6 +81,8 @@ def sample_marginal(
         landscape = search(target.density, target.prior.far, target.k, effort, rng)
     if landscape.modes:
         target.check_plan(top := landscape.modes[0].point)
+        flat = target.collapsed.analysis.structure.flat_sites
+        require_falling(target.density, landscape.modes[0], target.prior.shapes, flat)
         if not landscape.complete and target.move_origin(top):  # the ripples may be rounding error
             return sample_marginal(target, seed, draws, chains, progress)
         trial = _best_trial(target, landscape, draws, chains, rng, progress)
@@ -87,19 +90,21 @@ def sample_marginal(
         return sample_marginal(target, seed, draws, chains, progress)
     doubt = "" if landscape.complete else _UNFINISHED
     if trial is not None:
-        if trial.passes:
+        cut = cuts_a_tail(target.density, trial.proposed, trial.points)
+        if trial.passes and not cut:
             found = Chains(trial.draws, pareto_k=trial.k_hat)
             evidence = (None, None) if doubt else importance.evidence(trial.ratios)
             method = trial.describe(len(landscape.modes)) + _flag(doubt)
             return Run(found, method, *evidence)
         why = f"importance sampling had k̂ = {trial.k_hat:.2f} and efficiency {trial.efficiency:.0%}"
+        why = "importance sampling cut off a heavy tail" if cut else why
     if not target.collapsed.plan.differentiable:
         _flag(doubt or _UNWEIGHED * (len(landscape.modes) > 1))
         return None
 
     found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
-    flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
-    points = target.unconstrained(flat).reshape(chains, draws, -1)
+    joined = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
+    points = target.unconstrained(joined).reshape(chains, draws, -1)
     if target.check_plan_among(np.concatenate(points)):
         return sample_marginal(target, seed, draws, chains, progress)
     warn_if_unmixed(found)
@@ -109,7 +114,7 @@ def sample_marginal(
         doubt = doubt or _UNWEIGHED
     block = {
         name: x.reshape(chains, draws, *x.shape[1:])
-        for name, x in target.block_given(flat, rng).items()
+        for name, x in target.block_given(joined, rng).items()
     }
     found = replace(found, draws={**found.draws, **block})
     return Run(found, f"NUTS ({why}){_flag(doubt)}")
@@ -138,7 +143,10 @@ def _best_trial(
     rough = len(landscape.modes) > 1 or bool(landscape.floors)
     for boost in (1, 2, 4):
         failed = None if trial is None else trial.proposed
-        adapted = importance.adapt(target.density, proposal, rng, boost, failed)
+        try:
+            adapted = importance.adapt(target.density, proposal, rng, boost, failed)
+        except np.linalg.LinAlgError:  # the draws lie along a ridge without end
+            adapted = None
         if adapted is None:
             break
         proposal, quality = adapted

@@ -10,6 +10,8 @@ from numpyro.infer.util import potential_energy
 from ..model.call import float64
 from ..rows.joint import Joint
 from ..tracing.batching import Batched
+from ..tracing.cancellation import trusted
+from ..tracing.program import trace
 from .points import as_sites, site_sizes
 from .priors import PriorPoints
 
@@ -35,7 +37,8 @@ class Space:
             return -energy, joint.coefficients(values), [values[name] for name in shapes]
 
         with float64(call):
-            self.at = Batched(at, np.zeros(self.k), **batching)
+            program = trace(at, np.zeros(self.k))[0]
+            self.at = Batched(lambda x: trusted(program, [x]), np.zeros(self.k), **batching)
 
     def coefficients_at(self, point: np.ndarray) -> np.ndarray:
         return self.at.single(point)[1]

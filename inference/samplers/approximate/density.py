@@ -1,5 +1,7 @@
 """The exact joint density of the sampled sites and the block, for a batch of points at a time."""
 
+from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from .likelihood import BatchedLikelihood
 # Chains share Python's cost, but each has a warm-up to pay for and takes room in the cache. So
 # their number falls with the root of a chain's entries.
 _MOST_CHAINS, _FEWEST_CHAINS, _CHAINS_OF_ONE_ENTRY = 128, 8, 1500
+_FEW = 16  # entries of a predictor
 
 
 class Unsuited(Exception):
@@ -49,6 +52,25 @@ class JointDensity:
         self.space = Space(joint, most=self.batch)
         self.likelihood = BatchedLikelihood(joint.analysis, joint.sampled, self.batch)
         self.sums = _orthonormal(zero_sum_groups(joint.analysis), joint.size)
+
+    @property
+    def has_few_terms(self) -> bool:
+        """Whether some predictor is small or enters a prior or a factor, so that no others blur it."""
+        analysis = self.joint.analysis
+        kinds = {analysis.call.sites[name].kind for name in analysis.likelihood.sites}
+        return (
+            kinds != {"observed"} or min(map(prod, analysis.likelihood.predictors.values())) < _FEW
+        )
+
+    @property
+    def couplings(self) -> sparse.csr_array:
+        """Nonzero for the coordinates that share a row."""
+        total = sparse.csr_array((self.size, self.size))
+        for system in self.joint.system, self.joint.predictors:
+            rows = replace(system, blocks=[abs(system.matrix)])
+            (pattern,) = rows.at(np.ones(self.joint.coefficient_count)).blocks
+            total += pattern[:, :-1].T @ pattern[:, :-1]
+        return total
 
     def setting(self, points: np.ndarray) -> Setting:
         """For points of shape (n, k). One that is not finite has no density."""

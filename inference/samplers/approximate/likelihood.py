@@ -12,6 +12,7 @@ import numpy as np
 
 from ...model.call import TRACING
 from ...model.structure import Analysis
+from ...tracing.cancellation import trusted
 from ...tracing.compiled import compile_with_data
 from ...tracing.program import Program, trace
 from ..points import as_sites
@@ -69,8 +70,9 @@ class BatchedLikelihood:
 
     def _many(self, values: list[Any], rows: Any) -> Any:
         def one(values: list[Any], rows: Any) -> Any:
+            count = len(self._program.outputs)
             predictors = as_sites(rows, self._shapes).values()
-            return sum(self._program.traced(*values, *predictors), jnp.zeros(()))
+            return sum(trusted(self._program, [*values, *predictors], count), jnp.zeros(()))
 
         return jax.vmap(jax.value_and_grad(one, 1), -1, -1)(values, rows)
 

@@ -7,16 +7,21 @@ import numpy as np
 from ..coverage import passes_a_peak
 from ..modes import Mode
 from ..search import Effort, search
+from ..tails import require_falling
 from .density import Unsuited
 from .gaussian import Approximation, Conditional, free_part
 from .moves import Place, place_at, where
+from .stand_ins import Fitter
 from .start import rough_marginal
 
 _REACH = 300.0  # sds of the approximation, out to which the block is looked at
-_ROUNDING = 1e-6  # of a term's slope at the mode, plus its change over one sd
+_ROUNDING = 1e-6  # of a term's slope, or in nats for each sd
 _CLIMBS = 40  # steps, in which a scout can double its stride out to that reach and come back
 _LOWER = 10.0  # in log density, below which another mode holds no mass that shows
 _VALLEY = 3.0  # a depth in log density that chains seldom cross
+_COARSE, _FINE = 128, 1024  # places on a line
+_MOST_COLOURS = 64  # sets of coordinates that get a line each
+_FAR, _HEAVY = 10.0, 0.005  # sds that the chains seldom pass, and a mass there that would be missed
 _CLOUD = 200  # points that outline the mode of the sampled sites
 
 
@@ -31,6 +36,7 @@ def require_one_mode_of_sites(
     density, k = approximation.density, len(mode.point)
     marginal = partial(rough_marginal, approximation, np.zeros((density.size, 1)))
     prior, effort = density.space.prior, Effort.at_cost(density.likelihood.work, False)
+    require_falling(marginal, mode, prior.shapes, density.joint.analysis.structure.flat_sites)
     if prior.unbounded.any():
         modes = search(marginal, prior.far, k, effort, rng).modes
         several = len(modes) > 1 and modes[1].log_mass > modes[0].log_mass - _LOWER
@@ -43,24 +49,69 @@ def require_one_mode_of_sites(
         raise Unsuited("the sampled sites may have several modes")
 
 
-def is_concave(approximation: Approximation, mode: Mode, rng: np.random.Generator) -> bool:
+def is_concave(
+    approximation: Approximation, mode: Mode, fitter: Fitter, rng: np.random.Generator
+) -> bool:
     """Whether every term's slope falls along a long line through the mode.
 
     The block then has one mode at each point of the sampled sites.
     """
+    density = approximation.density
+    means, sds, *_ = fitter.averages(approximation, mode.point[None], 1.0, np.zeros(1))
+    sds = sds * rng.choice([-1, 1], sds.shape)  # lest the predictors of one term move as one
+    values = [np.repeat(x, density.batch, -1) for x in density.setting(mode.point[None]).values]
+    places = _places(_FINE if density.has_few_terms else density.batch)
+    for start in range(0, len(places) - 1, density.batch - 1):
+        part = places[start : start + density.batch]
+        slopes = density.likelihood([x[..., : len(part)] for x in values], means + sds * part)[1]
+        # Where a probability is clipped at its bound, the slope drops to zero without another mode.
+        pulls = np.where(slopes == 0, np.nan, slopes) * sds
+        if (np.diff(pulls) > _ROUNDING * (1 + np.abs(pulls[:, 1:]))).any():
+            return False
+    return True
+
+
+def require_light_lines(approximation: Approximation, mode: Mode) -> None:
+    """Raise if some coordinate, with the others held, has a second peak or a heavy tail.
+
+    Coordinates that share no row move together, and each one's slope gives its own profile.
+    """
+    import networkx as nx
+    from scipy.integrate import cumulative_trapezoid
+
     density, given = approximation.density, _at_the_mode(approximation, mode)
-    reaches = np.geomspace(1, _REACH, density.batch // 2)
-    u = rng.standard_normal((density.size, 1)) * np.append(-reaches[::-1], reaches)
-    z = approximation.coordinates(given, free_part(given.held, u))
-    rows = density.predictors(given.setting.phi, z)
-    slopes = density.likelihood(given.setting.values, rows)[1]
-    # Where a probability is clipped at its bound, the slope drops to zero without another mode.
-    slopes = np.where(slopes == 0, np.nan, slopes)
-    rises = np.diff(slopes) * np.sign(np.diff(rows))
-    sizes = np.abs(slopes[:, 1:]) + np.nanmax(
-        np.abs(slopes[:, len(reaches) - 1 :][:, :2]), initial=0
-    )
-    return not (rises > _ROUNDING * sizes).any()
+    centre = approximation.coordinates(given, np.zeros(1))
+    spread = approximation.coordinates(given, free_part(given.held, _signs(centre.shape))) - centre
+    sds = np.sqrt(np.mean(spread**2, 1, keepdims=True))
+    colouring = nx.greedy_color(nx.from_scipy_sparse_array(density.couplings))
+    colours = np.array([colouring[j] for j in range(density.size)])
+    if colours.max() >= _MOST_COLOURS:
+        raise Unsuited("the likelihood is not log-concave, and too many coordinates share its rows")
+    batches = -(-(_FINE if density.has_few_terms else _COARSE) // density.batch)
+    places, heavy = _places(batches * density.batch), False
+    for colour in range(colours.max() + 1):
+        moving = colours[:, None] == colour
+        parts = (centre + moving * sds * x for x in np.split(places, batches))
+        pulls = np.hstack([(density(given.setting, z)[1] * sds)[moving[:, 0]] for z in parts])
+        for side in slice(len(places) // 2, None), slice(len(places) // 2 - 1, None, -1):
+            at = places[side]
+            heights = cumulative_trapezoid(pulls[:, side], at, initial=0)
+            rises = heights - np.fmin.accumulate(heights, 1)
+            if ((heights > -_LOWER) & (rises > _VALLEY)).any():
+                raise SeveralModes("the likelihood has several modes")
+            masses = np.nan_to_num(np.exp(heights) * np.abs(np.gradient(at)))
+            heavy |= (masses[:, np.abs(at) > _FAR].sum(1) > _HEAVY * masses.sum(1)).any()
+    if heavy:
+        raise Unsuited("the posterior has a tail that no Gaussian approximation reaches")
+
+
+def _signs(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1.0, 1.0], shape)
+
+
+def _places(count: int) -> np.ndarray:
+    """In sds: evenly spaced near zero, and by equal factors further out."""
+    return np.sinh(np.linspace(-1, 1, count) * np.arcsinh(_REACH))
 
 
 def require_one_mode_of_block(

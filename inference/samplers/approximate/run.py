@@ -15,7 +15,12 @@ from .gaussian import Approximation
 from .independent import Proposals, proposed
 from .population import Population, Trace
 from .proposer import Proposer
-from .rivals import is_concave, require_one_mode_of_block, require_one_mode_of_sites
+from .rivals import (
+    is_concave,
+    require_light_lines,
+    require_one_mode_of_block,
+    require_one_mode_of_sites,
+)
 from .stand_ins import Fitter
 from .start import first_approximation
 
@@ -88,10 +93,12 @@ def _first_proposer(density: JointDensity, small: bool, rng: np.random.Generator
         raise Unsuited("the sampled sites act through the data, and may have many modes")
     fitter = Fitter(density.size, density.joint.predictors.height, rng)
     approximation, mode = first_approximation(density, fitter, rng)
-    if not is_concave(approximation, mode, rng):
-        if small:
+    if not is_concave(approximation, mode, fitter, rng):
+        analysis = density.joint.analysis
+        if small or set(analysis.block) & set(analysis.structure.flat_sites):
             raise Unsuited("the likelihood is not log-concave")
         require_one_mode_of_block(approximation, mode, rng)
+        require_light_lines(approximation, mode)
     if density.space.k:
         require_one_mode_of_sites(approximation, mode, rng)
     return Proposer.at(approximation, mode, fitter)

@@ -41,7 +41,7 @@ class Fitter:
 
     def local(self, approximation: Approximation, point: np.ndarray, shift: np.ndarray) -> StandIns:
         """Those of a Newton step from the Gaussian's mean plus `shift`. It always leads uphill."""
-        means, _, slopes, weights = self._averages(approximation, point[None], _NEARBY, shift)
+        means, _, slopes, weights = self.averages(approximation, point[None], _NEARBY, shift)
         weights = np.maximum(np.abs(weights), approximation.stand_ins.weights[:, None] / _FALL)
         return StandIns.fixed(weights[:, 0], slopes + weights * means, point)
 
@@ -51,7 +51,7 @@ class Fitter:
         They are fitted at the mode and one sd along each axis, and follow the point in between.
         """
         points, old = np.vstack([mode.point, mode.point + mode.root.T]), approximation.stand_ins
-        means, sds, slopes, weights = self._averages(approximation, points, 1.0, np.zeros(1))
+        means, sds, slopes, weights = self.averages(approximation, points, 1.0, np.zeros(1))
         weights = _SHARE * np.maximum(weights, 0)
         weights += (1 - _SHARE) * np.outer(old.weights, old.growth_at(points.T))
         influence = weights[:, 0] * sds[:, 0] ** 4  # so that a row counts as its leverage squared
@@ -61,7 +61,7 @@ class Fitter:
         linear[:, 1:] = (linear[:, 1:] - linear[:, :1]) @ per_offset
         return StandIns(weights[:, 0], linear, growth[1:] @ per_offset, mode.point, bend)
 
-    def _averages(
+    def averages(
         self, approximation: Approximation, points: np.ndarray, reach: float, shift: np.ndarray
     ) -> _Averages:
         """Under the Gaussian at each point, moved by `shift` and with its sds times `reach`."""
