@@ -1,6 +1,6 @@
 """NumPyro's own log density of the untouched model, against which all else is checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ..tracing.primitives import Role
-from ..tracing.program import Op, apply_numpy, trace
+from ..tracing.program import apply_numpy, trace
+from ..tracing.rounding import nudging
 from .call import TRACING, Call
 from .missing import unwrap
 from .outline import site_kind
@@ -17,7 +17,6 @@ from .outline import site_kind
 Point = Mapping[str, np.ndarray]  # a value for each latent site
 
 _NUDGE = 1e-13  # some hundred times the rounding error of one operation
-_ROUNDED = (Role.ADD, Role.SUBTRACT, Role.MULTIPLY, Role.DIVIDE, Role.DOT, Role.SUM)
 
 
 class Density:
@@ -57,11 +56,8 @@ class Density:
             size = max(_NUDGE, 2 * float(np.finfo(x.dtype).eps))
             return np.asarray(x * (1 + size * rng.uniform(-1, 1, x.shape)), x.dtype)
 
-        def apply(op: Op, operands: list[Any]) -> Sequence[Any]:
-            found = apply_numpy(op, operands)
-            return list(map(nudge, found)) if op.role in _ROUNDED else found
-
-        return self._evaluated({name: nudge(x) for name, x in _arrays(point).items()}, apply)
+        point = {name: nudge(x) for name, x in _arrays(point).items()}
+        return self._evaluated(point, nudging(nudge))
 
     def _evaluated(self, point: Point, apply: Any) -> dict[str, np.ndarray]:
         found = self.program(*(point[name] for name in sorted(point)), apply=apply)

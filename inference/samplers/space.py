@@ -1,6 +1,7 @@
 """The sampled sites as points of an unconstrained space, evaluated for many points at once."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,14 @@ from numpyro.infer.util import potential_energy
 from ..model.call import float64
 from ..rows.joint import Joint
 from ..tracing.batching import Batched
-from ..tracing.cancellation import trusted
-from ..tracing.program import trace
+from ..tracing.program import Apply
+from ..tracing.rounding import trusted
 from .points import as_sites, site_sizes
 from .priors import PriorPoints
 
 
 class Space:
-    """A point holds the k unconstrained values of the sampled sites. Nothing is compiled.
-
-    Attributes:
-        at: from points to the log density of all that does not read the block, the coefficients,
-            and the values of the sampled sites.
-    """
+    """A point holds the k unconstrained values of the sampled sites. Nothing is compiled."""
 
     def __init__(self, joint: Joint, **batching: int) -> None:
         call, self._has_block = joint.analysis.call, bool(joint.size)
@@ -37,11 +33,21 @@ class Space:
             return -energy, joint.coefficients(values), [values[name] for name in shapes]
 
         with float64(call):
-            program = trace(at, np.zeros(self.k))[0]
-            self.at = Batched(lambda x: trusted(program, [x]), np.zeros(self.k), **batching)
+            self._at = Batched(at, np.zeros(self.k), **batching)
+        self.own_width = self._at.width
+
+    def at(self, points: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """By batches: the log density of all that does not read the block, φ, and the sites."""
+        done = 0
+        for logs, *rest in self._at(points):
+            part = points[done : (done := done + len(logs))]
+            yield [trusted(logs, part, partial(self._logs, part)), *rest]
+
+    def _logs(self, points: np.ndarray, apply: Apply) -> np.ndarray:
+        return next(self._at(points, apply=apply))[0]
 
     def coefficients_at(self, point: np.ndarray) -> np.ndarray:
-        return self.at.single(point)[1]
+        return self._at.single(point)[1]
 
     @cached_property
     def intricate(self) -> bool:

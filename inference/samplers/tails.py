@@ -12,11 +12,11 @@ from .points import Shapes, site_sizes
 _NEAREST, _DOUBLINGS = 4.0, 6  # from so many sds, or units if that is more, to 32 times that
 _FURTHER = 4.0  # times as far from the centre as the outermost draw
 _HEAVY = 0.05  # the mass there, beside that at the draw; a Student-t of 2 degrees has a sixteenth
-_UNSEEN = 10.0  # times the heaviest draw's weight
+_UNSEEN = 2.0  # times the heaviest draw's weight
 
 
 def require_falling(density: Density, mode: Mode, shapes: Shapes, flat: Sequence[str]) -> None:
-    """Raise if the density levels off along an entry with a flat prior, so that it has no integral."""
+    """Raise if the density levels off along an entry that has a flat prior."""
     names, k = np.repeat(list(shapes), site_sizes(shapes)), len(mode.point)
     for axis in np.flatnonzero(np.isin(names, flat)):
         reaches = _NEAREST * max(np.linalg.norm(mode.root[axis]), 1) * 2.0 ** np.arange(_DOUBLINGS)

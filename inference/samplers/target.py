@@ -81,7 +81,7 @@ class Target(Space):
     @property
     def width(self) -> int:
         """The entries of one point's working arrays, which is roughly what a point costs."""
-        return self.collapsed.plan.width + self.at.width
+        return self.collapsed.plan.width + self.own_width
 
     def unconstrained(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The points, of shape (n, k), at which the sampled sites have these values."""

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .program import Program, trace
+from .program import Apply, Program, trace
 
 ENTRIES = 2**19  # in a working array, which should stay in the cache
 _BATCH = 256  # points; with more, Python's cost for each operation no longer counts
@@ -28,10 +28,14 @@ class Batched:
     @cached_property
     def _many(self) -> Program:
         shapes = [np.zeros((self._size, *np.shape(x))) for x in self._example]
-        return trace(jax.vmap(self.single.traced), *shapes)[0]
+        return trace(jax.vmap(self.single.traced), *shapes)[0].folded()
 
-    def __call__(self, *points: np.ndarray) -> Iterator[list[np.ndarray]]:
+    def __call__(
+        self, *points: np.ndarray, apply: Apply | None = None
+    ) -> Iterator[list[np.ndarray]]:
         count = len(points[0])
         for start in range(0, count, self._size):
             chosen = np.minimum(np.arange(start, start + self._size), count - 1)
-            yield [x[: count - start] for x in self._many(*(x[chosen] for x in points))]
+            yield [
+                x[: count - start] for x in self._many(*(x[chosen] for x in points), apply=apply)
+            ]

@@ -102,3 +102,21 @@ def test_a_model_may_be_an_unhashable_object_that_holds_float32():
 
     post = exact(Model(np.arange(3, dtype=np.float32)), np.arange(3.0))
     assert post.mean["w"] == pytest.approx(5 / 6)
+
+
+@pytest.mark.parametrize("form", ["plate", "scaled", "scan"])
+def test_obs_mask_on_a_positive_site_counts_only_what_was_seen(form):
+    y, seen = np.exp(np.random.default_rng(0).normal(size=6)), np.arange(6) % 3 > 0
+    weight = 2.0 if form == "scaled" else 1.0
+
+    def model():
+        fn = dist.LogNormal(numpyro.sample("b", dist.Normal()), 1)
+        if form == "scan":
+            scan(lambda c, x: (c, numpyro.sample("y", fn, obs=x[0], obs_mask=x[1])), 0, (y, seen))
+            return
+        with numpyro.plate("row", 6), numpyro.handlers.scale(scale=np.where(seen, weight, 1.0)):
+            numpyro.sample("y", fn, obs=y, obs_mask=seen)
+
+    post, precision = fit(model), 1 + weight * seen.sum()
+    assert post.mean["b"] == pytest.approx(weight * np.log(y[seen]).sum() / precision, abs=0.05)
+    assert post.std["b"] == pytest.approx(precision**-0.5, rel=0.08)

@@ -11,7 +11,12 @@ from problems import likelihoods
 from scipy import special, stats
 
 from ppl_inference import analyze, fit
+from ppl_inference.model.prepare import prepare
+from ppl_inference.model.structure import read
+from ppl_inference.rows.joint import Joint
+from ppl_inference.rows.varying import VaryingReader
 from ppl_inference.samplers.approximate import likelihood, run
+from ppl_inference.samplers.approximate.density import Unsuited
 from ppl_inference.samplers.convergence import by_parameter, ess
 from ppl_models import GraphNormal
 
@@ -206,3 +211,40 @@ def test_a_seed_repeats_and_any_number_of_draws_is_given():
     first, second = (fit(grouped, CASES["Poisson"][0], draws=7, chains=3) for _ in range(2))
     assert first.solution.chains.draws["u"].shape == (3, 7, 24)
     np.testing.assert_array_equal(first.mean["u"], second.mean["u"])
+
+
+def test_one_group_with_two_modes_among_many_is_noticed():
+    y = np.random.default_rng(1).normal(0, 0.3, (520, 6))
+    y[0] = [0, 0.05, -0.05, 8, 8.05, 7.95]
+
+    def model():
+        level = sample("level", dist.Normal(0, 10).expand([520]))
+        sample("y", dist.StudentT(4, level[:, None], 0.3), obs=y)
+
+    assert_declined(model, "several modes")
+
+
+@pytest.mark.parametrize(
+    ("prior", "why"),
+    [
+        (
+            lambda: dist.MixtureSameFamily(
+                dist.Categorical(np.array([0.5, 0.5])), dist.Normal(np.r_[0.0, 3], np.r_[1, 0.02])
+            ),
+            "several modes",
+        ),
+        (lambda: dist.Cauchy(0, 2.5), "a tail"),
+    ],
+)
+def test_a_narrow_mode_or_a_heavy_tail_of_a_prior_is_noticed(prior, why):
+    def model():
+        sample("y", dist.Poisson(jnp.exp(sample("u", dist.Normal().expand([72])))), obs=COUNTS)
+        sample("yes", dist.Bernoulli(logits=sample("b", prior())), obs=1)
+
+    assert_declined(model, why)
+
+
+def assert_declined(model, why):
+    joint = Joint(VaryingReader(read(prepare(model, (), {}), predicted=True)))
+    with pytest.raises(Unsuited, match=why):
+        run.sample_approximately(joint, 0, 1000, 4, False)

@@ -1,6 +1,7 @@
 """The exact joint density of the sampled sites and the block, for a batch of points at a time."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ...linalg.arrays import NUMPY, summing
 from ...linalg.mixed import MixedRows
 from ...model.structure import zero_sum_groups
 from ...rows.joint import Joint
+from ...tracing.rounding import trusted
 from ..space import Space
 from .likelihood import BatchedLikelihood
 
@@ -55,7 +57,7 @@ class JointDensity:
 
     @property
     def has_few_terms(self) -> bool:
-        """Whether some predictor is small or enters a prior or a factor, so that no others blur it."""
+        """Whether a predictor is small or enters a prior or a factor, where no rows blur it."""
         analysis = self.joint.analysis
         kinds = {analysis.call.sites[name].kind for name in analysis.likelihood.sites}
         return (
@@ -83,21 +85,23 @@ class JointDensity:
     def __call__(self, setting: Setting, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density, which is −∞ where it cannot be computed, and its gradient in z."""
         phi = setting.phi
-        residuals = self.residuals(phi, z)
-        logs, slopes = self.likelihood(setting.values, self.predictors(phi, z))
+        residuals, rows = self.residuals(phi, z), self.predictors(phi, z)
+        logs, slopes = self.likelihood(setting.values, rows)
         gradient = self.predictors.transposed(phi, slopes)
         gradient -= self.residuals.transposed(phi, residuals)
-        return _total(setting, residuals, logs), gradient
+        return self._total(setting, residuals, rows, logs), gradient
 
     def logs(self, setting: Setting, z: np.ndarray) -> np.ndarray:
         """The same without the gradient."""
-        logs = self.likelihood.logs(setting.values, self.predictors(setting.phi, z))
-        return _total(setting, self.residuals(setting.phi, z), logs)
+        residuals, rows = self.residuals(setting.phi, z), self.predictors(setting.phi, z)
+        return self._total(setting, residuals, rows, self.likelihood.logs(setting.values, rows))
 
-
-def _total(setting: Setting, residuals: np.ndarray, likelihood: np.ndarray) -> np.ndarray:
-    logs = likelihood + setting.log_density - np.einsum("ij,ij->j", residuals, residuals) / 2
-    return np.where(np.isfinite(logs), logs, -np.inf)
+    def _total(
+        self, setting: Setting, residuals: np.ndarray, rows: np.ndarray, logs: np.ndarray
+    ) -> np.ndarray:
+        logs = trusted(logs, setting.points.T, partial(self.likelihood.logs, setting.values, rows))
+        logs = logs + setting.log_density - np.einsum("ij,ij->j", residuals, residuals) / 2
+        return np.where(np.isfinite(logs), logs, -np.inf)
 
 
 def _orthonormal(groups: np.ndarray | None, size: int) -> sparse.csr_array:

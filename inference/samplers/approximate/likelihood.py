@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -12,9 +12,8 @@ import numpy as np
 
 from ...model.call import TRACING
 from ...model.structure import Analysis
-from ...tracing.cancellation import trusted
 from ...tracing.compiled import compile_with_data
-from ...tracing.program import Program, trace
+from ...tracing.program import Apply, Program, trace
 from ..points import as_sites
 
 # What compiling costs, in the entries that NumPy works through meanwhile.
@@ -32,7 +31,7 @@ class BatchedLikelihood:
         self._program = replace(program, inputs=inputs, constants=constants).folded()
         self._shapes, self._batch = {str(v): shape for v, shape in shapes.items()}, batch
         self._example = (
-            [np.zeros((*analysis.shapes[name], batch)) for name in sampled],
+            *(np.zeros((*analysis.shapes[name], batch)) for name in sampled),
             np.zeros((sum(map(prod, shapes.values())), batch)),
         )
         self.work = sum(v.aval.size for op in self._program.ops for v in op.eqn.outvars)
@@ -47,19 +46,20 @@ class BatchedLikelihood:
 
     def __call__(self, values: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
         """The log density, and its gradient in the predictors."""
-        return self._in_batches(self._with_slopes, values, rows)
+        return self._in_batches(self._compiled or self._with_slopes, values, rows)
 
-    def logs(self, values: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
-        return self._in_batches(self._without_slopes, values, rows)[0]
+    def logs(
+        self, values: Sequence[np.ndarray], rows: np.ndarray, apply: Apply | None = None
+    ) -> np.ndarray:
+        """The log density alone. With `apply`, by those steps in NumPy."""
+        whole = None if apply else self._compiled
+        return self._in_batches(whole or partial(self._without_slopes, apply=apply), values, rows)[
+            0
+        ]
 
     def _in_batches(
-        self, program: Program, values: Sequence[np.ndarray], rows: np.ndarray
+        self, whole: Callable[..., Any], values: Sequence[np.ndarray], rows: np.ndarray
     ) -> list[np.ndarray]:
-        def whole(*given: np.ndarray) -> Any:
-            return (
-                self._compiled(list(given[:-1]), given[-1]) if self._compiled else program(*given)
-            )
-
         count, parts = rows.shape[1], []
         if count == self._batch:
             return whole(*values, rows)
@@ -68,13 +68,12 @@ class BatchedLikelihood:
             parts.append(whole(*(x.take(chosen, -1) for x in (*values, rows))))
         return [np.concatenate(x, -1)[..., :count] for x in zip(*parts, strict=True)]
 
-    def _many(self, values: list[Any], rows: Any) -> Any:
+    def _many(self, *given: Any) -> Any:
         def one(values: list[Any], rows: Any) -> Any:
-            count = len(self._program.outputs)
             predictors = as_sites(rows, self._shapes).values()
-            return sum(trusted(self._program, [*values, *predictors], count), jnp.zeros(()))
+            return sum(self._program.traced(*values, *predictors), jnp.zeros(()))
 
-        return jax.vmap(jax.value_and_grad(one, 1), -1, -1)(values, rows)
+        return jax.vmap(jax.value_and_grad(one, 1), -1, -1)(list(given[:-1]), given[-1])
 
     @cached_property
     def _with_slopes(self) -> Program:
