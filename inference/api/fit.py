@@ -121,8 +121,8 @@ def _with_the_block_solved(
         return whole if isinstance(whole, Posterior) else str(error)
     target = Target(Collapsed(sites, varying_rows_of_all(parts, sites) if parts else None))
     found = sample_marginal(target, **run)
-    if found is None:
-        return "importance sampling failed, and the block is too large for NUTS on the marginal"
+    if isinstance(found, str):
+        return found
     solution = Sampled(call, found.chains, found.log_evidence, found.log_evidence_error)
     for name in set(structure.flat_sites) - set(analysis.block):
         if not np.abs(solution.chains.draws[name]).max() < _UNBOUNDED:

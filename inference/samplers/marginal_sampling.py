@@ -12,6 +12,7 @@ from . import importance
 from .chains import Chains, Run
 from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
+from .modes import Density
 from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
 from .psis import MAX_K, pareto_k
@@ -71,14 +72,23 @@ class _Trial(NamedTuple):
 
 def sample_marginal(
     target: Target, seed: int, draws: int, chains: int, progress: bool | None
-) -> Run | None:
-    """Draws of every latent site, or None if only plain NUTS can sample them."""
+) -> Run | str:
+    """Draws of every latent site, or the reason why only plain NUTS can sample them."""
+    whole = not target.collapsed.size  # then NUTS on the untouched model loses nothing
+    if whole and target.has_solver:
+        return "a solver in the model could crawl at the far points that a search for modes tries"
     rng, trial = np.random.default_rng(seed), None
     effort, landscape = Effort.at_cost(target.width, target.intricate), Landscape([], [], True)
     why = f"{target.k} sampled parameters are too many for importance sampling"
     if target.k <= importance.IMPORTANCE_LIMIT:
         why = "importance sampling found no mode"
-        landscape = search(target.density, target.prior.far, target.k, effort, rng)
+        density = _within(effort.limit, target.density) if whole else target.density
+        try:
+            landscape = search(density, target.prior.far, target.k, effort, rng)
+        except _Spent:
+            return _UNFINISHED
+    if whole and not landscape.complete:
+        return _UNFINISHED
     if landscape.modes:
         target.check_plan(top := landscape.modes[0].point)
         flat = target.collapsed.analysis.structure.flat_sites
@@ -100,7 +110,7 @@ def sample_marginal(
         why = "importance sampling cut off a heavy tail" if cut else why
     if not target.collapsed.plan.differentiable:
         _flag(doubt or _UNWEIGHED * (len(landscape.modes) > 1))
-        return None
+        return "importance sampling failed, and the block is too large for NUTS on the marginal"
 
     found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
     joined = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
@@ -118,6 +128,22 @@ def sample_marginal(
     }
     found = replace(found, draws={**found.draws, **block})
     return Run(found, f"NUTS ({why}){_flag(doubt)}")
+
+
+class _Spent(Exception):
+    """A density has been evaluated as often as it may be."""
+
+
+def _within(limit: int, density: Density) -> Density:
+    """The density with a hard limit. A search's own does not stop a climb into a funnel's neck."""
+
+    def counted(points: np.ndarray) -> np.ndarray:
+        nonlocal limit
+        if (limit := limit - len(points)) < 0:
+            raise _Spent
+        return density(points)
+
+    return counted
 
 
 def _flag(doubt: str) -> str:

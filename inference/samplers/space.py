@@ -11,6 +11,7 @@ from numpyro.infer.util import potential_energy
 from ..model.call import float64
 from ..rows.joint import Joint
 from ..tracing.batching import Batched
+from ..tracing.primitives import loops_until_done
 from ..tracing.program import Apply
 from ..tracing.rounding import trusted
 from .points import as_sites, site_sizes
@@ -34,7 +35,11 @@ class Space:
 
         with float64(call):
             self._at = Batched(at, np.zeros(self.k), **batching)
-        self.own_width = self._at.width
+        ops = self._at.single.ops
+        # Without a block these operations are all of a point's cost, so each one's entries count.
+        entries = sum(v.aval.size for op in ops for v in op.eqn.outvars)
+        self.own_width = self._at.width if joint.size else 2 * entries
+        self.has_solver = any(loops_until_done(op.eqn) for op in ops)
 
     def at(self, points: np.ndarray) -> Iterator[list[np.ndarray]]:
         """By batches: the log density of all that does not read the block, φ, and the sites."""

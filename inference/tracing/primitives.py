@@ -5,6 +5,7 @@ Each primitive has a role in the affinity proof; one without a role is nonlinear
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from itertools import chain
 from typing import Any
 
 import jax
@@ -182,6 +183,12 @@ def has_lookups(jaxpr: Any) -> bool:
     """Whether a jaxpr reads or writes entries of an array by index."""
     reads = ("gather", "dynamic_slice")
     return any(eqn.primitive.name in reads or written_axes(eqn) for eqn in _equations(jaxpr))
+
+
+def loops_until_done(eqn: Any) -> bool:
+    """Whether an equation holds a loop whose length depends on values, as a solver's does."""
+    inner = (_equations(body) for body in (*bodies(eqn), callee(eqn)) if body is not None)
+    return any(x.primitive.name == "while" for x in chain([eqn], *inner))
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from jax.experimental.ode import odeint
 from numpyro import deterministic, handlers, plate, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
@@ -416,3 +417,13 @@ def test_an_improper_block_is_an_error():
 @pytest.mark.parametrize("name", reference.CALIBRATION)
 def test_simulation_based_calibration(name):
     assert min(reference.calibration(reference.CALIBRATION[name], 60).values()) > 0.002
+
+
+def test_a_small_model_with_a_solver_is_not_searched():
+    def model():
+        rate = sample("rate", dist.LogNormal())
+        path = odeint(lambda x, _, rate: -rate * x, 1.0, np.arange(3.0), rate)
+        sample("y", dist.Normal(path, 0.1), obs=np.exp(-np.arange(3.0)))
+
+    target = Target(Collapsed(VaryingReader(read(prepare(model, (), {})))))
+    assert "solver" in marginal_sampling.sample_marginal(target, 0, 1000, 4, False)

@@ -52,10 +52,9 @@ class BatchedLikelihood:
         self, values: Sequence[np.ndarray], rows: np.ndarray, apply: Apply | None = None
     ) -> np.ndarray:
         """The log density alone. With `apply`, by those steps in NumPy."""
-        whole = None if apply else self._compiled
-        return self._in_batches(whole or partial(self._without_slopes, apply=apply), values, rows)[
-            0
-        ]
+        if self._compiled and not apply:
+            return self(values, rows)[0]
+        return self._in_batches(partial(self._without_slopes, apply=apply), values, rows)[0]
 
     def _in_batches(
         self, whole: Callable[..., Any], values: Sequence[np.ndarray], rows: np.ndarray

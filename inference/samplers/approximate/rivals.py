@@ -71,7 +71,7 @@ def is_concave(
     return True
 
 
-def require_light_lines(approximation: Approximation, mode: Mode) -> None:
+def require_light_lines(approximation: Approximation, mode: Mode, rng: np.random.Generator) -> None:
     """Raise if some coordinate, with the others held, has a second peak or a heavy tail.
 
     Coordinates that share no row move together, and each one's slope gives its own profile.
@@ -81,7 +81,8 @@ def require_light_lines(approximation: Approximation, mode: Mode) -> None:
 
     density, given = approximation.density, _at_the_mode(approximation, mode)
     centre = approximation.coordinates(given, np.zeros(1))
-    spread = approximation.coordinates(given, free_part(given.held, _signs(centre.shape))) - centre
+    noise = free_part(given.held, rng.standard_normal(centre.shape))
+    spread = approximation.coordinates(given, noise) - centre
     sds = np.sqrt(np.mean(spread**2, 1, keepdims=True))
     colouring = nx.greedy_color(nx.from_scipy_sparse_array(density.couplings))
     colours = np.array([colouring[j] for j in range(density.size)])
@@ -103,10 +104,6 @@ def require_light_lines(approximation: Approximation, mode: Mode) -> None:
             heavy |= (masses[:, np.abs(at) > _FAR].sum(1) > _HEAVY * masses.sum(1)).any()
     if heavy:
         raise Unsuited("the posterior has a tail that no Gaussian approximation reaches")
-
-
-def _signs(shape: tuple[int, ...]) -> np.ndarray:
-    return np.random.default_rng(0).choice([-1.0, 1.0], shape)
 
 
 def _places(count: int) -> np.ndarray:

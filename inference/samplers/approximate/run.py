@@ -98,7 +98,7 @@ def _first_proposer(density: JointDensity, small: bool, rng: np.random.Generator
         if small or set(analysis.block) & set(analysis.structure.flat_sites):
             raise Unsuited("the likelihood is not log-concave")
         require_one_mode_of_block(approximation, mode, rng)
-        require_light_lines(approximation, mode)
+        require_light_lines(approximation, mode, rng)
     if density.space.k:
         require_one_mode_of_sites(approximation, mode, rng)
     return Proposer.at(approximation, mode, fitter)
