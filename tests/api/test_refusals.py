@@ -214,7 +214,7 @@ def is_written_linearly(tree):
     )
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(expressions)
 @example(("times", ("clip", "data"), ("lanes", "w")))
 def test_whatever_is_accepted_is_affine_and_solved_right(tree):

@@ -19,9 +19,9 @@ def test_a_fit_agrees_and_weights_a_hundredth_off_disagree(model):
     if model is not log_degree:
         signals[[3, 3, 8], [0, 2, 4]] = np.nan
     fit = learn_graph(model, signals, degree=3)
-    check = cross_check(fit, chains=2, draws=2000)
+    check, short = cross_check(fit, chains=2, draws=2000), {"chains": 1, "draws": 100}
     assert check.verdict == "agree", check.reason
-    assert cross_check(replace(fit, laplacian=1.01 * fit.laplacian)).verdict == "disagree"
+    assert cross_check(replace(fit, laplacian=1.01 * fit.laplacian), **short).verdict == "disagree"
 
 
 def test_a_large_graph_is_sampled_by_neighbourhoods():

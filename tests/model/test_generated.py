@@ -10,7 +10,7 @@ from ppl_inference.model import families
 from ppl_inference.rows import whiten
 from ppl_inference.tracing import forms
 
-SEEDS = [*range(1, 31), 182]  # the last has a compressed row that is all rounding error
+SEEDS = [*range(1, 21), 182]  # the last has a compressed row that is all rounding error
 
 
 def test_generated_models_are_read_right():

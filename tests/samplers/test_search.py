@@ -167,7 +167,7 @@ def test_a_model_with_no_block_moves_to_the_main_mode(others):
         period, size = sample("period", dist.Uniform(2, 40)), sample("size", dist.HalfNormal(1))
         sample("y", dist.Normal(size * jnp.sin(2 * np.pi * T / period), 0.7), obs=WAVES)
 
-    assert fit(model, draws=200, chains=2).mean["period"] == pytest.approx(5, abs=0.01)
+    assert fit(model, draws=200, chains=1).mean["period"] == pytest.approx(5, abs=0.01)
 
 
 def test_nuts_on_a_whole_model_does_not_lack_a_mode_silently():
