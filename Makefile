@@ -4,13 +4,16 @@ UV ?= uv
 BIN = $(VENV)/bin
 LOWEST ?= $(VENV)/lowest
 
-.PHONY: demo test test-lowest lint bench clean
+.PHONY: demo test test-all test-lowest lint bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/quickstart.py
 
 # One BLAS thread for each of the two test processes.
 test: $(VENV)/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-all: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # The tests on the lowest versions that pyproject.toml allows. Needs uv.

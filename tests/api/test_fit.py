@@ -327,6 +327,7 @@ def test_a_second_mode_gets_its_share():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")  # NUTS goes round a ring, so no mode is lost
+@pytest.mark.slow
 def test_a_poor_proposal_falls_back_to_nuts_on_the_marginal(monkeypatch):
     monkeypatch.setattr(marginal_sampling, "_EFFICIENT", np.inf)
     monkeypatch.setattr(marginal_sampling, "_MOST_THINNING", 1)
@@ -341,6 +342,7 @@ def test_a_poor_proposal_falls_back_to_nuts_on_the_marginal(monkeypatch):
     np.testing.assert_allclose(post.std["point"], (4 / 3) ** 0.5, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_many_local_scales_go_to_nuts_and_agree_with_the_plain_model():
     design = np.random.default_rng(2).normal(size=(N, 18))
 
@@ -375,6 +377,7 @@ def test_a_fitted_model_predicts_compares_and_checks():
         post.update(X, A, Y)
 
 
+@pytest.mark.slow
 def test_marginalize_serves_stock_mcmc_and_svi_in_float32():
     post, model, key = fit(multilevel, X, A, Y), marginalize(multilevel), jax.random.key(0)
     mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=2000, progress_bar=False)
@@ -415,6 +418,7 @@ def test_an_improper_block_is_an_error():
 
 
 @pytest.mark.parametrize("name", reference.CALIBRATION)
+@pytest.mark.slow
 def test_simulation_based_calibration(name):
     assert min(reference.calibration(reference.CALIBRATION[name], 60).values()) > 0.002
 

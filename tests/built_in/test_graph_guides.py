@@ -54,6 +54,7 @@ def off_support(gaps):
     return max(abs(gaps[..., nodes].sum(-1)).max() for nodes in ([0, 2, 4], [1, 3]))
 
 
+@pytest.mark.slow
 def test_a_full_rank_guide_finds_the_posterior():
     guide = autoguide.AutoMultivariateNormal(model)
     params, (mean, cov) = trained(guide), dense_posterior()
@@ -138,6 +139,7 @@ WRAPPED = {
 
 
 @pytest.mark.parametrize("case", WRAPPED)
+@pytest.mark.slow
 def test_wrappers_keep_every_draw_about_its_own_loc(case):
     model, loc = WRAPPED[case]
     start = infer.init_to_value(values={"mu": 0.0})

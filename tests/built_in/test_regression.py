@@ -67,6 +67,7 @@ def test_defaults_give_least_squares_where_the_fit_is_nearly_perfect(shared, nam
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(8, 2), (30, 15), (20, 60)])
+@pytest.mark.slow
 def test_default_intervals_cover_with_few_rows_to_spare(rows, columns):
     rng, hits = np.random.default_rng(1), []
     for _ in range(80):
@@ -422,6 +423,7 @@ def test_too_few_rows_for_the_noise_say_how_many_are_needed():
         exact(linear_regression, X[:4], Y[:4], prior_scale=np.inf).forget(0.9).mean["w"]
 
 
+@pytest.mark.slow
 def test_stock_numpyro_accepts_the_model():
     key = jax.random.key(0)
     mcmc = MCMC(NUTS(linear_regression), num_warmup=300, num_samples=1000, progress_bar=False)

@@ -66,6 +66,7 @@ def test_samples_may_be_a_dict_or_a_tree(post):
     assert (check.verdict, "w[1]" in check.reason) == ("disagree", True)
 
 
+@pytest.mark.slow
 def test_a_thinned_run_has_the_draws_that_its_arrays_hold(shared):
     case = json.loads((shared / "cases" / "thinned_chains.json").read_text())
     given, expected = case["inputs"], case["expected"]

@@ -14,6 +14,7 @@ from ppl_models import graph_factor_analysis, log_degree, smooth_signals
 
 
 @pytest.mark.parametrize("model", LEARNERS)
+@pytest.mark.slow
 def test_a_fit_agrees_and_weights_a_hundredth_off_disagree(model):
     signals = problems.field(6, 40)
     if model is not log_degree:
@@ -33,6 +34,7 @@ def test_a_large_graph_is_sampled_by_neighbourhoods():
     assert cross_check(problems.with_moved_edges(fit, 0.05)).verdict == "disagree"
 
 
+@pytest.mark.slow
 def test_the_neighbourhoods_alone_notice_a_fit_that_is_no_mode(monkeypatch):
     fit = learn_graph(log_degree, problems.field(60, 200), degree=4)
     monkeypatch.setattr(graph_check, "STATIONARY", np.inf)

@@ -214,6 +214,7 @@ def test_every_partition_gets_the_checks_of_codes_and_labels():
         exact(linear_regression, *parts)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_in_mid_run_changes_nothing(whole, tmp_path):
     marker = str(tmp_path / "died")
 

@@ -80,6 +80,7 @@ def test_single_rows_through_any_transformation_of_the_data(bend):
     )
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_rows_one_at_a_time_in_constant_memory():
     design = rng.normal(3, 1, (100_000, 5))
     y = design.sum(1) + rng.normal(size=100_000)

@@ -14,6 +14,7 @@ from ppl_models.graph import as_graph
 
 
 @pytest.mark.parametrize(("rows", "least"), [(100, 0.81), (1000, 0.93)])
+@pytest.mark.slow
 def test_the_mode_finds_the_edges_without_tuning(rows, least):
     cases = [problems.synthetic(name, seed, rows) for name in problems.TUNED for seed in range(5)]
     fits = [(learn_graph(graph_factor_analysis, x), truth) for x, truth in cases]
@@ -98,6 +99,7 @@ def test_near_twins_are_joined_and_keep_their_neighbours(apart):
 
 
 @pytest.mark.parametrize(("parts", "noise"), [(2, 0.3), (5, 0.3), (5, 1.0)])
+@pytest.mark.slow
 def test_a_total_is_joined_to_each_part_with_a_positive_sign(parts, noise):
     signals = np.random.default_rng(0).normal(size=(3000, 10))
     signals[:, parts] = signals[:, :parts].sum(1) + noise * signals[:, parts]
