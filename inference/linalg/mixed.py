@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from .arrays import summing
+from .arrays import NUMPY, summing
 from .system import System
 
 _FULL = 0.15  # a share of nonzeros from which BLAS multiplies a column faster than SciPy does
@@ -14,22 +14,16 @@ class MixedRows:
 
     def __init__(self, system: System) -> None:
         self.coefficient, self.coordinate = system.coefficient, system.coordinate
-        matrix, count = system.matrix, len(system.coordinate)
+        self.system, matrix, count = system, system.matrix, len(system.coordinate)
         is_full = np.bincount(matrix.indices, minlength=count) > _FULL * system.height
         self._full, self._thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
         self._dense, self._sparse = matrix[:, self._full].toarray(), matrix[:, self._thin]
         self._transposed = self._sparse.T
         shape = (system.size + 1, count)
         self._by_coordinate = summing(self.coordinate, np.arange(count), 1.0, shape)[:-1]
-        self.work = self._sparse.nnz + int(_FULL * self._dense.size)  # of one product
-
-    def monomials(self, phi: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return (
-            phi[self.coefficient] * np.concatenate([z, np.ones((1, z.shape[1]))])[self.coordinate]
-        )
 
     def __call__(self, phi: np.ndarray, z: np.ndarray) -> np.ndarray:
-        monomials = self.monomials(phi, z)
+        monomials = self.system.monomials_at(NUMPY, phi, z)
         rows = self._sparse @ monomials[self._thin]
         if len(self._full):
             rows += self._dense @ monomials[self._full]

@@ -89,10 +89,13 @@ class System:
         weights = summing(np.arange(count), self.coordinate, phi[self.coefficient], shape)
         return System([self.matrix @ weights], self.shapes, self.zero_sum)
 
-    def residuals(self, on: Arrays, phi: Any, z: Any) -> Any:
+    def monomials_at(self, on: Arrays, phi: Any, z: Any) -> Any:
         """For φ of shape (coefficients, batch) and z of shape (size, batch)."""
         padded = on.xp.concatenate([z, on.xp.ones((1, z.shape[1]))])
-        return on.product(self.matrix, phi[self.coefficient] * padded[self.coordinate])
+        return phi[self.coefficient] * padded[self.coordinate]
+
+    def residuals(self, on: Arrays, phi: Any, z: Any) -> Any:
+        return on.product(self.matrix, self.monomials_at(on, phi, z))
 
     def densifier(self, rows: np.ndarray) -> sparse.csr_array:
         """The map from φ to these rows of [A b], flattened."""

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import MisreadError
 from ..tracing.compiled import compile_with_data
 from ..tracing.program import Op, Program
+from ..tracing.special import compiled_size
 from .call import TRACING, Call
 from .density import Density, Point
 from .fingerprint import watch
@@ -88,7 +89,8 @@ def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.nda
     ops = list(_operations(density.program))
     kinds = {_kind(op) for op in ops if op.numpy}
     entries = sum(prod(np.shape(c)) for c in density.program.constants.values())
-    if kinds <= _confirmed or len(ops) > _COMPILED_OPERATIONS or entries > _COMPILED_ENTRIES:
+    size = compiled_size(op.eqn for op in ops)
+    if kinds <= _confirmed or size > _COMPILED_OPERATIONS or entries > _COMPILED_ENTRIES:
         return
     if any(v.aval.dtype in (np.float16, np.float32) for op in ops for v in op.eqn.outvars):
         return  # JAX would round where the reader does not

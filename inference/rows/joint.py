@@ -14,6 +14,7 @@ from ..linalg.choose import QUICK_IN_A_BATCH
 from ..linalg.system import System
 from ..model.structure import zero_sum_groups
 from ..tracing import forms
+from ..tracing.distinct import distinct_sparse_rows
 from ..tracing.monomials import OVER
 from .constant import finite
 from .design import FULL
@@ -27,7 +28,8 @@ class Joint:
     Attributes:
         whole: the Gaussian sites' rows, before they are divided by their scales.
         system: the whitened residuals of the Gaussian sites.
-        predictors: those of the analysis's `likelihood`, flattened and joined.
+        predictors: the distinct entries of the predictors of the analysis's `likelihood`.
+        predictor_rows: which of them each entry is, with the predictors flattened and joined.
         coefficients: the JAX function from the sampled sites' values to φ.
     """
 
@@ -62,7 +64,9 @@ class Joint:
         self._embedded = {
             name: self.as_system(*x) for name, x in zip(reader.embedded, values, strict=True)
         }
-        self.system, self.predictors = self.as_system(*residuals), self.as_system(*predictors)
+        first, self.predictor_rows = distinct_sparse_rows(predictors[0])
+        self.system = self.as_system(*residuals)
+        self.predictors = self.as_system(predictors[0][first], predictors[1])
 
     def divided(self, block: RowBlock) -> forms.Block:
         entries = block.matrix.tocoo()

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .distinct import without_repeats
 from .program import Apply, Program, trace
 
 ENTRIES = 2**19  # in a working array, which should stay in the cache
@@ -19,7 +20,7 @@ class Batched:
     def __init__(
         self, function: Callable[..., Any], *example: np.ndarray, most: int = _BATCH
     ) -> None:
-        self.single = trace(function, *example)[0]
+        self.single = without_repeats(trace(function, *example)[0], *example)
         sizes = (v.aval.size for op in self.single.ops for v in op.eqn.outvars)
         self.width = max(max(sizes, default=1), 1)  # the entries of one point's largest array
         self._size = min(max(4 * ENTRIES // self.width, 1), most)

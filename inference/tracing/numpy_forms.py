@@ -103,11 +103,29 @@ def gather(eqn: Any, x: np.ndarray, starts: np.ndarray, *, fill: Any) -> np.ndar
     p, shape = eqn.params, eqn.outvars[0].aval.shape
     if 0 in shape:
         return np.zeros(shape, x.dtype)
+    if (found := _along_one_axis(p, x, starts)) is not None:
+        return found
     index, inside = _window_index(x.shape, starts, p["slice_sizes"], p["dimension_numbers"])
     out = x[index]
     if p["mode"] == lax.GatherScatterMode.FILL_OR_DROP and not inside.all():
         out = np.where(inside, out, np.asarray(fill).astype(x.dtype))
     return out if out.shape == shape else np.broadcast_to(out, shape)
+
+
+def _along_one_axis(p: dict, x: np.ndarray, starts: np.ndarray) -> np.ndarray | None:
+    """The usual gather, of whole slices within bounds, for which `take` is several times faster."""
+    n = p["dimension_numbers"]
+    if len(n.start_index_map) != 1 or n.operand_batching_dims:
+        return None
+    (axis,), count = n.start_index_map, starts.ndim - 1
+    whole = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if (tuple(n.collapsed_slice_dims), tuple(p["slice_sizes"])) != ((axis,), whole):
+        return None
+    if starts.min() < 0 or starts.max() >= x.shape[axis]:
+        return None
+    out = np.asarray(x.take(_as_indices(starts[..., 0]), axis))
+    batch_axes = [a for a in range(out.ndim) if a not in n.offset_dims]
+    return np.moveaxis(out, range(axis, axis + count), batch_axes)
 
 
 def _scatter(eqn: Any, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
@@ -244,8 +262,8 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
     **{"ge": np.greater_equal, "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert},
     **{"xor": np.bitwise_xor, "is_finite": np.isfinite, "add_any": np.add, "select_n": _select},
-    **{"logistic": special.expit, "erf": special.erf},
-    **{"erfc": special.erfc, "atan": np.arctan, "cholesky": batched.cholesky},
+    **{name: getattr(special, name) for name in ["erf", "erfc", "digamma", "betaln", "log_ndtr"]},
+    **{"logistic": special.expit, "atan": np.arctan, "cholesky": batched.cholesky},
     "sign": lambda x: np.where(x == 0, x, np.sign(x)),  # a zero keeps its sign
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),

@@ -1,4 +1,4 @@
-"""What JAX's primitives mean. Only this file and `numpy_forms.py` know their names.
+"""What JAX's primitives mean. Only this file, `numpy_forms.py` and `special.py` know their names.
 
 Each primitive has a role in the affinity proof; one without a role is nonlinear.
 """
@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+
+from . import special
 
 
 class Role(Enum):
@@ -123,6 +125,8 @@ def callee(eqn: Any) -> Any | None:
         operands = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars)
         with jax.enable_x64(True):
             return jax.make_jaxpr(_polynomial)(*operands)
+    if name == "jit" and (short := special.in_one_step(eqn, _equations(eqn.params["jaxpr"]))):
+        return short
     if name not in (*_CALLS, "custom_jvp_call", "custom_vjp_call"):
         return None
     return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]

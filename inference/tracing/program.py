@@ -93,6 +93,11 @@ class Program:
         """The same in JAX, to be batched or differentiated."""
         return self.run(arguments, Op.bind)
 
+    @property
+    def work(self) -> int:
+        """The entries that its operations compute, which is roughly what a run costs."""
+        return sum(v.aval.size for op in self.ops for v in op.eqn.outvars)
+
     def only(self, outputs: Iterable[int]) -> Program:
         """The part that these variables need."""
         outputs = list(outputs)
@@ -115,14 +120,14 @@ class Program:
         ]
         return replace(self, inputs=[*self.inputs, *new.values()], ops=ops)
 
-    def folded(self) -> Program:
+    def folded(self, apply: Apply | None = None) -> Program:
         """The same function, with all that reads no input computed now."""
         known, ops = dict(self.constants), []
         with np.errstate(all="ignore"):
             for op in self.ops:
                 if all(v in known for v in op.inputs):
-                    results = apply_numpy(op, [known[v] for v in op.inputs])
-                    known.update(zip(op.outputs, map(np.asarray, results), strict=True))
+                    results = (apply or apply_numpy)(op, [known[v] for v in op.inputs])
+                    known.update(zip(op.outputs, results, strict=True))
                 else:
                     ops.append(op)
         return replace(self, constants=known, ops=ops).only(self.outputs)
@@ -183,14 +188,7 @@ def unroll(
     fixed, carried = primitives.scan_layout(op.eqn)
     body, carry = op.bodies[0], operands[fixed : fixed + carried]
     known = body.constants | dict(zip(body.inputs[:fixed], operands, strict=False))
-    varying = []
-    for inner in body.ops:
-        if all(v in known for v in inner.inputs):
-            results = apply(inner, [known[v] for v in inner.inputs])
-            known.update(zip(inner.outputs, results, strict=True))
-        else:
-            varying.append(inner)
-    body = Program(body.inputs[fixed:], body.outputs, known, varying)
+    body = replace(body, inputs=body.inputs[fixed:], constants=known).folded(apply)
     order = -1 if op.eqn.params["reverse"] else 1
     steps = []
     for t in range(op.eqn.params["length"])[::order]:

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from ...linalg.arrays import NUMPY, summing
 from ...linalg.mixed import MixedRows
-from ...model.structure import zero_sum_groups
 from ...rows.joint import Joint
 from ...tracing.rounding import trusted
 from ..space import Space
@@ -52,8 +51,8 @@ class JointDensity:
         )
         self.batch -= self.batch % 8
         self.space = Space(joint, most=self.batch)
-        self.likelihood = BatchedLikelihood(joint.analysis, joint.sampled, self.batch)
-        self.sums = _orthonormal(zero_sum_groups(joint.analysis), joint.size)
+        self.likelihood = BatchedLikelihood(joint, self.batch)
+        self.sums = _orthonormal(joint.zero_sum, joint.size)
 
     @property
     def has_few_terms(self) -> bool:

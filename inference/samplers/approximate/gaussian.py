@@ -116,7 +116,7 @@ class Approximation:
     def _gradient(self, setting: Setting, z: np.ndarray) -> np.ndarray:
         """Of the Gaussian's log density. It takes no pass over the predictors."""
         own, other, phi = self.density.residuals, self.density.predictors, setting.phi
-        pulls = self._gram @ np.vstack([own.monomials(phi, z), other.monomials(phi, z)])
+        pulls = self._gram @ np.vstack([x.system.monomials_at(NUMPY, phi, z) for x in (own, other)])
         first, second = np.split(pulls, [len(own.coordinate)])
         offsets = self.stand_ins.offsets(setting.points)
         slopes = self._slopes[:, :1] + self._slopes[:, 1:] @ offsets

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from math import prod
 from typing import Any
 
 import jax
@@ -11,35 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...model.call import TRACING
-from ...model.structure import Analysis
+from ...rows.joint import Joint
 from ...tracing.compiled import compile_with_data
+from ...tracing.distinct import taken, without_repeats
 from ...tracing.program import Apply, Program, trace
+from ...tracing.special import compiled_size
 from ..points import as_sites
 
 # What compiling costs, in the entries that NumPy works through meanwhile.
-_COMPILING, _COMPILING_AN_OPERATION = 1e8, 1e6
+_COMPILING, _COMPILING_AN_OPERATION = 1e8, 5e5
 
 
 class BatchedLikelihood:
-    """A function of the sampled sites and the joined predictors. The last axis is the batch."""
+    """A function of the sampled sites and the distinct predictors. The last axis is the batch."""
 
-    def __init__(self, analysis: Analysis, sampled: Sequence[str], batch: int) -> None:
-        program, shapes = analysis.likelihood.program, analysis.likelihood.predictors
-        constants = {v: analysis.program.constants[v] for v in program.constants}
-        sites = dict(zip(analysis.shapes, program.inputs, strict=False))
-        inputs = [*(sites[name] for name in sampled), *program.inputs[len(sites) :]]
-        self._program = replace(program, inputs=inputs, constants=constants).folded()
-        self._shapes, self._batch = {str(v): shape for v, shape in shapes.items()}, batch
-        self._example = (
-            *(np.zeros((*analysis.shapes[name], batch)) for name in sampled),
-            np.zeros((sum(map(prod, shapes.values())), batch)),
-        )
-        self.work = sum(v.aval.size for op in self._program.ops for v in op.eqn.outvars)
+    def __init__(self, joint: Joint, batch: int) -> None:
+        analysis, self._batch = joint.analysis, batch
+        shapes = [*(analysis.shapes[name] for name in joint.sampled), (joint.predictors.height,)]
+        self._example = [np.zeros((*shape, batch)) for shape in shapes]
+        with TRACING:
+            self._single = _with_slopes(joint, [np.zeros(shape) for shape in shapes])
+        self.work = self._single.only(self._single.outputs[:1]).work
         self._compiled: Callable[..., Any] | None = None
 
     def expect(self, count: int) -> None:
         """Compile the function if that pays over so many further points."""
-        cost = _COMPILING + _COMPILING_AN_OPERATION * len(self._program.ops)
+        cost = _COMPILING + _COMPILING_AN_OPERATION * compiled_size(op.eqn for op in self._single.ops)
         if self._compiled is None and count * self.work > cost:
             with TRACING:
                 self._compiled = compile_with_data(self._many, *self._example)
@@ -68,11 +64,7 @@ class BatchedLikelihood:
         return [np.concatenate(x, -1)[..., :count] for x in zip(*parts, strict=True)]
 
     def _many(self, *given: Any) -> Any:
-        def one(values: list[Any], rows: Any) -> Any:
-            predictors = as_sites(rows, self._shapes).values()
-            return sum(self._program.traced(*values, *predictors), jnp.zeros(()))
-
-        return jax.vmap(jax.value_and_grad(one, 1), -1, -1)(list(given[:-1]), given[-1])
+        return jax.vmap(self._single.traced, -1, -1)(*given)
 
     @cached_property
     def _with_slopes(self) -> Program:
@@ -82,3 +74,20 @@ class BatchedLikelihood:
     @cached_property
     def _without_slopes(self) -> Program:
         return self._with_slopes.only(self._with_slopes.outputs[:1])
+
+
+def _with_slopes(joint: Joint, example: list[np.ndarray]) -> Program:
+    """The log density and its gradient in the predictors, at one point."""
+    analysis, program = joint.analysis, joint.analysis.likelihood.program
+    constants = {v: analysis.program.constants[v] for v in program.constants}
+    sites = dict(zip(analysis.shapes, program.inputs, strict=False))
+    inputs = [*(sites[name] for name in joint.sampled), *program.inputs[len(sites) :]]
+    program = replace(program, inputs=inputs, constants=constants).folded()
+    shapes = {str(v): shape for v, shape in analysis.likelihood.predictors.items()}
+
+    def log_density(*given: Any) -> Any:
+        predictors = as_sites(taken(given[-1], joint.predictor_rows), shapes).values()
+        return sum(program.traced(*given[:-1], *predictors), jnp.zeros(()))
+
+    both = jax.value_and_grad(log_density, len(example) - 1)
+    return without_repeats(trace(both, *example)[0], *example)
