@@ -3,6 +3,7 @@
 import json
 import sys
 from statistics import median
+from types import SimpleNamespace
 
 import numpy as np
 import numpyro
@@ -36,7 +37,8 @@ def first_and_warm(case, checked):
     backend, model, rows, columns = CASES[case]
     if not checked:
         exact_backend.check_closed_form = lambda *_: None
-        fit_backend.marginal_probes = fit_backend.require_read_right = lambda *_: None
+        fit_backend.marginal_probes = lambda *_: None
+        fit_backend.SelfCheck = lambda _: SimpleNamespace(require_read_right=lambda _: None)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, columns))
     y = X @ rng.normal(size=columns) + rng.normal(size=rows)

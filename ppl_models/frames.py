@@ -3,13 +3,14 @@
 import sys
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import sparse
 
 
 def is_frame(value: Any) -> bool:
     """Whether `value` is a DataFrame or Series of a library that narwhals knows."""
-    if isinstance(value, np.ndarray | float | int | None):
+    if isinstance(value, np.ndarray | jax.Array | float | int | None):
         return False
     import narwhals as nw
 

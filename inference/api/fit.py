@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..model.batches import Batches
 from ..model.partitions import Partitions
 from ..model.prepare import prepare
 from ..model.replay import size_of
-from ..model.self_check import require_read_right
+from ..model.self_check import SelfCheck
 from ..model.structure import Analysis, read
 from ..posteriors.partitioned import first_rows, varying_rows_of_all
 from ..posteriors.sampled import Sampled
@@ -59,14 +60,15 @@ def fit(
     if not parts and (graph := fit_graph(model, args, kwargs, **run)):
         return graph
     analysis = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
+    check = cache(partial(SelfCheck, analysis.call))  # each method would have the same
     declined: Exception | None = None
     try:
         if not parts and (approximate := predicted(analysis)):
             try:
-                return _by_approximation(approximate, run)
+                return _by_approximation(approximate, check(), run)
             except (Unsuited, RecursionTooWide) as error:
                 declined = error.with_traceback(None)
-        found = _with_the_block_solved(analysis, parts, run)
+        found = _with_the_block_solved(analysis, parts, check, run)
     except MisreadError as error:
         found = str(error)
         if not parts:
@@ -86,17 +88,20 @@ def fit(
     return replace(sampled, method=f"{sampled.method} ({why})", structure=structure)
 
 
-def _by_approximation(analysis: Analysis, run: dict[str, Any]) -> Posterior:
+def _by_approximation(analysis: Analysis, check: SelfCheck, run: dict[str, Any]) -> Posterior:
     call = analysis.call
     require_run(run["draws"], run["chains"], size_of(call, call.named("latent")))
     found, approximation = sample_approximately(Joint(VaryingReader(analysis)), **run)
-    require_read_right(call, approximate_probes(approximation, run["seed"]))
+    check.require_read_right(approximate_probes(approximation, run["seed"]))
     solution = Sampled(call, found.chains, found.log_evidence, found.log_evidence_error)
     return Posterior(solution, Batches(call), found.method, analysis.structure)
 
 
 def _with_the_block_solved(
-    analysis: Analysis, parts: Partitions | None, run: dict[str, Any]
+    analysis: Analysis,
+    parts: Partitions | None,
+    check: Callable[[], SelfCheck],
+    run: dict[str, Any],
 ) -> Posterior | str:
     """The posterior, or the reason why it takes plain NUTS."""
     call, structure = analysis.call, analysis.structure
@@ -117,8 +122,9 @@ def _with_the_block_solved(
     try:
         sites = VaryingReader(analysis)
     except RecursionTooWide as error:
-        whole = _with_the_block_solved(analysis.without_block(str(error)), parts, run)
+        whole = _with_the_block_solved(analysis.without_block(str(error)), parts, check, run)
         return whole if isinstance(whole, Posterior) else str(error)
+    checking = check()
     target = Target(Collapsed(sites, varying_rows_of_all(parts, sites) if parts else None))
     found = sample_marginal(target, **run)
     if isinstance(found, str):
@@ -131,7 +137,8 @@ def _with_the_block_solved(
                 "without bound. Give it a proper prior."
             )
     checked = Collapsed(sites) if parts else target.collapsed
-    require_read_right(call, marginal_probes(checked, target, solution.chains.draws, run["seed"]))
+    probes = marginal_probes(checked, target, solution.chains.draws, run["seed"])
+    checking.require_read_right(probes)
     solved = f", with the Gaussian block integrated out ({target.collapsed.plan.name})"
     method = found.method + solved * bool(analysis.block)
     return Posterior(solution, Batches(call), method, structure, not parts)

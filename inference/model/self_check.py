@@ -1,6 +1,6 @@
 """Test what was read from a model against NumPyro's own log density of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import MisreadError
 from ..tracing.compiled import compile_with_data
-from ..tracing.program import Op, Program
+from ..tracing.program import Op
 from ..tracing.special import compiled_size
 from .call import TRACING, Call
 from .density import Density, Point
@@ -35,27 +35,52 @@ class Probe(NamedTuple):
     log_density: float
 
 
-def require_read_right(
-    call: Call, probes: Sequence[Probe], priors: Mapping[str, Any] | None = None
-) -> None:
-    """Raise `MisreadError` unless NumPyro agrees at every probe. The first is in the posterior.
+class SelfCheck:
+    """Made before a long run, it has JAX compile its part meanwhile."""
 
-    The call is then watched for changes, with NumPyro's values there as its fingerprint.
-    """
-    density = Density(call, probes[0].point, priors or call.empirical_priors)
-    first = density(probes[0].point)
-    top = _total(density, first)[0]
-    _confirm_with_jax(density, probes[0].point, first)
-    for number, (point, read) in enumerate(probes):
-        own, size = _total(density, density(point) if number else first)
-        allowed = _NEGLIGIBLE + _RELATIVE * size + _FAR_OUT * np.nan_to_num(abs(top - own))
-        if _differ(read, own, allowed) and _differ(read, own, allowed + _rounding(density, point)):
-            where = "the prior's range" if number else "the posterior"
-            raise MisreadError(
-                f"what was read from the model differs from NumPyro's own density of it: at a "
-                f"point in {where}, the log density is {read:.8g}, and NumPyro's is {own:.8g}"
-            )
-    watch(call, probes[0].point, density, first)
+    def __init__(self, call: Call, priors: Mapping[str, Any] | None = None) -> None:
+        like = {name: np.zeros(call.sites[name].shape) for name in call.named("latent")}
+        self._call, self._density = call, Density(call, like, priors or call.empirical_priors)
+        self._kinds, self._in_jax = _unconfirmed(self._density), None
+        if self._kinds:
+            with TRACING:
+                self._in_jax = compile_with_data(self._density.traced, like, effort=0)
+
+    def require_read_right(self, probes: Sequence[Probe]) -> None:
+        """Raise `MisreadError` unless NumPyro agrees at each probe. The first is in the posterior.
+
+        The call is then watched for changes, with NumPyro's values there as its fingerprint.
+        """
+        density = self._density
+        first = density(probes[0].point)
+        top = _total(density, first)[0]
+        self._confirm_with_jax(probes[0].point, first)
+        for number, (point, read) in enumerate(probes):
+            own, size = _total(density, density(point) if number else first)
+            allowed = _NEGLIGIBLE + _RELATIVE * size + _FAR_OUT * np.nan_to_num(abs(top - own))
+            if _differ(read, own, allowed) and _differ(
+                read, own, allowed + _rounding(density, point)
+            ):
+                where = "the prior's range" if number else "the posterior"
+                raise MisreadError(
+                    f"what was read from the model differs from NumPyro's own density of it: at a "
+                    f"point in {where}, the log density is {read:.8g}, and NumPyro's is {own:.8g}"
+                )
+        watch(self._call, probes[0].point, density, first)
+
+    def _confirm_with_jax(self, point: Point, found: Mapping[str, np.ndarray]) -> None:
+        """The density and the reading both run in NumPy, so they would share a wrong form."""
+        if self._in_jax is None:
+            return
+        for name, own in self._in_jax(dict(point)).items():
+            if not _alike(found[name], own, 0.0):
+                moved = np.abs(1.0 * self._density.nudged(point, 0)[name] - found[name])
+                if not _alike(found[name], own, np.nan_to_num(moved).max(initial=0)):
+                    raise MisreadError(
+                        f"what was read from the model differs from NumPyro's own density of it: "
+                        f"JAX computes site {name!r} otherwise"
+                    )
+        _confirmed.update(self._kinds)
 
 
 def _total(density: Density, sites: Mapping[str, np.ndarray]) -> tuple[float, float]:
@@ -81,42 +106,20 @@ def _rounding(density: Density, point: Point) -> float:
     return float(np.nan_to_num(moves, nan=0.0, posinf=0.0).max(1).sum())
 
 
-def _confirm_with_jax(density: Density, point: Point, found: Mapping[str, np.ndarray]) -> None:
-    """Have JAX compute the density too, if it has a kind of operation that is not yet confirmed.
-
-    The density and the reading of the model both run in NumPy, so they would share a wrong form.
-    """
-    ops = list(_operations(density.program))
-    kinds = {_kind(op) for op in ops if op.numpy}
+def _unconfirmed(density: Density) -> set[tuple]:
+    """The kinds of operation for whose sake JAX is to compute the density too, if it can."""
+    ops = list(density.program.operations())
     entries = sum(prod(np.shape(c)) for c in density.program.constants.values())
-    size = compiled_size(op.eqn for op in ops)
-    if kinds <= _confirmed or size > _COMPILED_OPERATIONS or entries > _COMPILED_ENTRIES:
-        return
-    if any(v.aval.dtype in (np.float16, np.float32) for op in ops for v in op.eqn.outvars):
-        return  # JAX would round where the reader does not
-    with TRACING:
-        compiled = compile_with_data(density.traced, dict(point), effort=0)
-    for name, own in compiled(dict(point)).items():
-        if not _alike(found[name], own, 0.0):
-            moved = np.abs(1.0 * density.nudged(point, 0)[name] - found[name])
-            if not _alike(found[name], own, np.nan_to_num(moved).max(initial=0)):
-                raise MisreadError(
-                    f"what was read from the model differs from NumPyro's own density of it: "
-                    f"JAX computes site {name!r} otherwise"
-                )
-    _confirmed.update(kinds)
+    if compiled_size(op.eqn for op in ops) > _COMPILED_OPERATIONS or entries > _COMPILED_ENTRIES:
+        return set()
+    if density.program.is_narrow:
+        return set()
+    return {_kind(op) for op in ops if op.numpy} - _confirmed
 
 
 def _alike(first: np.ndarray, second: np.ndarray, rounding: float) -> bool:
     size = np.abs(1.0 * second[np.isfinite(second)]).max(initial=0)
     return np.allclose(first, second, 0, _TWO_LIBRARIES * size + rounding, equal_nan=True)
-
-
-def _operations(program: Program) -> Iterator[Op]:
-    for op in program.ops:
-        yield op
-        for body in op.bodies:
-            yield from _operations(body)
 
 
 def _kind(op: Op) -> tuple:

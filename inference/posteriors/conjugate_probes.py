@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import ImproperPosteriorError
-from ..model.self_check import Probe, require_read_right
+from ..model.self_check import Probe, SelfCheck
 from .conjugate import Conjugate
 
 
@@ -28,7 +28,7 @@ def check_closed_form(solution: Conjugate, whole: Conjugate) -> None:
     for z, v in [(near, variance), (far, other)]:
         values = solution.values_at(z[None], v[None])
         probes.append(Probe({k: x[0] for k, x in values.items()}, solution.log_joint(z, v)))
-    require_read_right(solution.call, probes, solution.empirical_priors)
+    SelfCheck(solution.call, solution.empirical_priors).require_read_right(probes)
 
 
 def _on_the_support(solution: Conjugate, z: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ PILOT = 500  # draws in a round of adaptation
 _GUARD = 0.04  # the share of draws from a wide, heavy-tailed copy of each component
 _PILOT_GUARD = 0.2  # likewise in a pilot, which has yet to find the tails
 _FLOOR = 0.1  # the first share of the components that cover what lies between the modes
+_LIGHT = 0.2  # of a typical weight
 _MANY = 8  # components, beyond which a pilot grows with them and older pilots are let go
 _ROUNDS = 7  # of adaptation; the efficiency seldom rises after that
 # The efficiency that ends adaptation. It is asked less of a proposal with many components, and less
@@ -215,9 +216,13 @@ def adapt(
         quality = efficiency(pilots[-1].ratios())
         points, logs, ratios = _pooled([*earlier, *pilots])
         weights = np.exp(np.minimum(ratios - np.sort(ratios)[-min(3, len(ratios))], 0))
-        if count == 1 and len(points) > k:
-            proposal = proposal.rebent(points, weights)
-        mixture, bent = proposal.mixture, proposal.bent(points)
+        # Light points are fitted by a sample of them, which stands for the rest.
+        light = _LIGHT * (weights**2).sum() / weights.sum()
+        kept = weights > light * rng.random(len(weights))
+        some, weights = points[kept], np.maximum(weights[kept], light)
+        if count == 1 and len(some) > k:
+            proposal = proposal.rebent(some, weights)
+        mixture, bent = proposal.mixture, proposal.bent(some)
         if quality < _SPLIT_BELOW and turn in (1, 3) and len(mixture.weights) <= _MANY // 2:
             mixture = mixture.split()
         options = (_FIRST_TAIL,) if count > _MANY else _TAILS

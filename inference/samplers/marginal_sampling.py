@@ -12,7 +12,6 @@ from . import importance
 from .chains import Chains, Run
 from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
-from .modes import Density
 from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
 from .psis import MAX_K, pareto_k
@@ -24,7 +23,8 @@ _FEWEST_PROPOSALS = 2000  # to judge a proposal by
 _EFFICIENT = 0.25  # effective proposals for each draw, which leaves 1,000 of the default 4,000
 _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to, or to start from
 _LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
-_MOST_THINNING = 16  # proposals for each draw, where NUTS could not take over
+_SPARE = 1.0  # effective proposals for each draw, where a density is smooth
+_MOST_THINNING = 16  # proposals for each draw
 
 _UNFINISHED = "the search for modes did not finish"
 _UNWEIGHED = "the chains do not cover the modes in proportion"
@@ -82,11 +82,8 @@ def sample_marginal(
     why = f"{target.k} sampled parameters are too many for importance sampling"
     if target.k <= importance.IMPORTANCE_LIMIT:
         why = "importance sampling found no mode"
-        density = _within(effort.limit, target.density) if whole else target.density
-        try:
-            landscape = search(density, target.prior.far, target.k, effort, rng)
-        except _Spent:
-            return _UNFINISHED
+        allowed = effort.beside_nuts() if whole else effort
+        landscape = search(target.density, target.prior.far, allowed, rng)
     if whole and not landscape.complete:
         return _UNFINISHED
     if landscape.modes:
@@ -130,22 +127,6 @@ def sample_marginal(
     return Run(found, f"NUTS ({why}){_flag(doubt)}")
 
 
-class _Spent(Exception):
-    """A density has been evaluated as often as it may be."""
-
-
-def _within(limit: int, density: Density) -> Density:
-    """The density with a hard limit. A search's own does not stop a climb into a funnel's neck."""
-
-    def counted(points: np.ndarray) -> np.ndarray:
-        nonlocal limit
-        if (limit := limit - len(points)) < 0:
-            raise _Spent
-        return density(points)
-
-    return counted
-
-
 def _flag(doubt: str) -> str:
     """Warn of a doubt, if there is one, and return the words that the method's name gets."""
     if not doubt:
@@ -176,7 +157,8 @@ def _best_trial(
         if adapted is None:
             break
         proposal, quality = adapted
-        thinning = int(np.clip(1.5 * boost / quality, 1, _MOST_THINNING)) if rough else 1
+        wanted = (1.5 * boost if rough else _SPARE) / quality
+        thinning = int(np.clip(wanted, 1, _MOST_THINNING))
         trial = _try(target, proposal.guarded(), draws, chains, thinning, rng, progress)
         # On a rough density, one heavy draw marks a place that the proposal has yet to cover.
         if trial.passes and (trial.heaviest < _LIGHT or not rough):

@@ -112,7 +112,7 @@ class Sampler:
         frame = Frame(origin, origin + 1) if self.near is None else Frame.whitening(self.near)
         self.frame = frame
         self._start = compile_with_data(self._first_state, frame, origin, 0, effort=0)
-        state = self._start(frame, origin, 0)
+        state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._start.shapes)
         self._advance = compile_with_data(self._stride, frame, state, 0.8, _UNLIMITED)
 
     def run(

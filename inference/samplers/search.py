@@ -26,6 +26,7 @@ _RIDGES = 4  # lines that get a cover of their own, where several axes are broad
 _WIDTH = 0.05  # of the first finite differences at a point of which nothing is known
 _EXTRAS = 16  # the limit over this may go to one kind of extra places, on all axes together
 _DENSE = 8192  # places where the likelihood looks flat, 3,000 to an sd at the prior's centre
+_PART_OF_NUTS = 100_000  # evaluations, where a run of NUTS makes about as many gradients or more
 
 Prior = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -34,6 +35,11 @@ class Effort(NamedTuple):
     glance: int  # places on each line of the first look
     limit: int  # evaluations in all
     intricate: bool  # whether a narrow mode may hide anywhere, with no sign of it elsewhere
+    strict: bool = False  # whether the limit also stops a climb, as into a funnel's neck
+
+    def beside_nuts(self) -> Effort:
+        """Where NUTS could take over at no loss: a part of what that would cost, and no more."""
+        return self._replace(limit=max(self.limit, _PART_OF_NUTS), strict=True)
 
     def extra(self, k: int, most: int = _FINE) -> int:
         """The further places of one kind that each of k lines can afford."""
@@ -56,26 +62,22 @@ class Landscape(NamedTuple):
     complete: bool  # whether new modes had stopped appearing
 
 
-def search(
-    density: Density, prior: Prior, k: int, effort: Effort, rng: np.random.Generator
-) -> Landscape:
-    """The modes of a density on k coordinates, whose prior spreads as `prior(rng, n)` does."""
+def search(density: Density, prior: Prior, effort: Effort, rng: np.random.Generator) -> Landscape:
+    """The modes of a density whose prior spreads as `prior(rng, n)` does."""
     state = _Search(density, prior(rng, _FINE), effort, rng)
-    if not state.first_look(np.vstack([np.zeros(k), rng.normal(0, 2.5, (24, k))])):
-        return state.landscape(True)
-    quiet = 0
-    while quiet < _QUIET_ROUNDS and state.left > 0 and not state.overflows():
-        before = len(state.modes)
-        state.sweep_finely()
-        state.scatter(prior(rng, _FINE))
-        state.mirror()
-        quiet = quiet + 1 if shares(state.modes)[before:].sum() < _TRIFLE else 0
-    return state.landscape(quiet == _QUIET_ROUNDS and state.resolved and not state.overflows())
+    try:
+        return state.landscape(state.explore(prior))
+    except _Spent:
+        return Landscape([], [], False)
 
 
 def shares(modes: Sequence[Mode]) -> np.ndarray:
     """Each mode's part of their mass."""
     return softmax([mode.log_mass for mode in modes]) if modes else np.zeros(0)
+
+
+class _Spent(Exception):
+    """A strict limit has been reached."""
 
 
 class _Search:
@@ -95,7 +97,22 @@ class _Search:
 
     def density(self, points: np.ndarray) -> np.ndarray:
         self.left -= len(points)
+        if self.left < 0 and self._effort.strict:
+            raise _Spent
         return self._density(points)
+
+    def explore(self, prior: Prior) -> bool:
+        """Whether new modes stopped appearing."""
+        k, quiet = len(self._centre), 0
+        if not self.first_look(np.vstack([np.zeros(k), self._rng.normal(0, 2.5, (24, k))])):
+            return True
+        while quiet < _QUIET_ROUNDS and self.left > 0 and not self.overflows():
+            before = len(self.modes)
+            self.sweep_finely()
+            self.scatter(prior(self._rng, _FINE))
+            self.mirror()
+            quiet = quiet + 1 if shares(self.modes)[before:].sum() < _TRIFLE else 0
+        return quiet == _QUIET_ROUNDS and self.resolved and not self.overflows()
 
     def first_look(self, near_zero: np.ndarray) -> bool:
         """Whether there is any sign of more than one mode."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..tracing.rounding import FAR
 from .modes import Density
 
 UNMOVED = 0.7  # of the prior's sd: so wide a mode may be the prior's own, on a flat likelihood
@@ -27,6 +28,7 @@ _TAIL = 16  # the outermost one in so many of the prior's values show how its ta
 _REACH = 10.0  # prior sds, which cost a normal 50 nats and leave 1e-7 of a uniform at either end
 _RUNGS = 1e-6  # of the prior's sd, down to which places close in on zero and the prior's centre
 _NUDGE = 1e-11  # a relative move that changes every rounding error, and nothing else
+_DEEP = 50.0  # in log density below a line's top, where no mass is
 _PROBED = 4  # one in so many places in a tail is nudged
 _BULK = (0.16, 0.5, 0.84)  # the quantiles of a normal's mean and of one sd either way
 _BEYOND = 6.0  # sds by which a grid passes its ends, so that a mode at one shows as a peak
@@ -124,18 +126,19 @@ def widen(
     places = np.unique(places[np.abs(places - centre) <= _REACH * sd])
     heights = density(line.points(places))
     # At an extreme scale rounding makes peaks of its own, so a tail ends where rounding shows.
-    outer = np.flatnonzero((places < prior.min()) | (places > prior.max()))[::_PROBED]
-    if len(outer):
-        nudged = density(line.points(places[outer] + _NUDGE * (sd + np.abs(places[outer]))))
-        sound = np.isclose(nudged, heights[outer], rtol=0, atol=_RIPPLE / 10)
-        ends = places[outer[~sound]]
-        low, high = (
-            ends[ends < centre].max(initial=-np.inf),
-            ends[ends > centre].min(initial=np.inf),
-        )
-        kept = (places > low) & (places < high)
-        places, heights = places[kept], heights[kept]
-    return line.joined(places, heights)
+    whole = line.joined(places, heights)
+    beyond = (whole.places < prior.min()) | (whole.places > prior.max())
+    beyond &= ~np.isin(whole.places, line.places)
+    # A vague prior on a scale's log reaches such values itself.
+    beyond |= (np.abs(whole.places) > FAR) & (whole.heights < whole.heights.max() - _DEEP)
+    if not len(outer := np.flatnonzero(beyond)[::_PROBED]):
+        return whole
+    probed = whole.places[outer]
+    nudged = density(line.points(probed + _NUDGE * (sd + np.abs(probed))))
+    ends = probed[~np.isclose(nudged, whole.heights[outer], rtol=0, atol=_RIPPLE / 10)]
+    low, high = ends[ends < centre].max(initial=-np.inf), ends[ends > centre].min(initial=np.inf)
+    kept = ~beyond | ((whole.places > low) & (whole.places < high))
+    return whole._replace(places=whole.places[kept], heights=whole.heights[kept])
 
 
 def sweep(density: Density, through: np.ndarray, grids: dict[int, np.ndarray]) -> list[Line]:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import sha256
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,19 +23,38 @@ class _Program:
     lowered: Any = field(compare=False)
 
 
-def _compile(program: _Program, effort: int) -> Any:
+def _compile(program: _Program, effort: int) -> Future:
     lowered, program.lowered = program.lowered, None  # the cache must not keep the user's data
-    return lowered.compile({"xla_backend_optimization_level": effort})
+    thread = ThreadPoolExecutor(1)
+    executable = thread.submit(
+        jax.enable_x64(True)(lowered.compile), {"xla_backend_optimization_level": effort}
+    )
+    thread.shutdown(wait=False)
+    return executable
 
 
 _PROGRAMS_KEPT = 32  # enough for the fits and reports of a few models, and their memory is bounded
 _cached = lru_cache(maxsize=_PROGRAMS_KEPT)(_compile)
 
 
-def compile_with_data(
-    function: Callable[..., Any], *example: Any, effort: int = 3
-) -> Callable[..., Any]:
-    """`function` in float64, returning NumPy arrays, for arguments shaped like `example`.
+class Compiled(NamedTuple):
+    """A function that returns NumPy arrays."""
+
+    executable: Future
+    data: list[Any]
+    shapes: Any  # of its results
+    turn: AbstractContextManager
+
+    def __call__(self, *args: Any) -> Any:
+        with self.turn, jax.enable_x64(True):
+            found = self.executable.result()([*self.data, *jax.tree.leaves(args)])
+            return jax.tree.structure(self.shapes).unflatten(map(np.asarray, found))
+
+
+def compile_with_data(function: Callable[..., Any], *example: Any, effort: int = 3) -> Compiled:
+    """`function` in float64, for arguments shaped like `example`.
+
+    XLA compiles on a thread of its own, and the first call waits for it.
 
     Closed-over arrays become arguments. XLA is slow on large constants, and new data of the same
     shapes then give the same program, which is not compiled again. `effort` is LLVM's
@@ -58,12 +78,5 @@ def compile_with_data(
         identity = sha256(text.encode()).digest()
         executable = (_cached if complete else _compile)(_Program(identity, lowered), effort)
         jaxpr.clear()
-    layout: Any = jax.tree.structure(shapes)
-
     turn = _BATCHED_LAPACK if re.search(r"@lapack_.*tensor<(\d+x){3}", text) else nullcontext()
-
-    def compiled(*args: Any) -> Any:
-        with turn, jax.enable_x64(True):
-            return layout.unflatten(map(np.asarray, executable([*data, *jax.tree.leaves(args)])))
-
-    return compiled
+    return Compiled(executable, data, shapes, turn)

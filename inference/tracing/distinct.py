@@ -1,7 +1,7 @@
 """Compute each distinct entry of a program's arrays only once.
 
 A design of factors has few distinct rows, however many it has in all, and a count takes few values.
-Two entries are the same if the same operation makes them from the same entries, whatever the inputs.
+Two entries are the same, whatever the inputs, if one operation makes them from the same entries.
 """
 
 from collections.abc import Callable, Sequence
@@ -55,7 +55,7 @@ def distinct_sparse_rows(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _numbered(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For columns of numbers from 0: where each distinct row first stands, and each row's number."""
+    """For columns of counts: where each distinct row first stands, and each row's number."""
     key = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         if (int(key.max()) + 1) * (base := int(column.max()) + 1) >= 2**62:
@@ -151,7 +151,7 @@ _RULES: dict[Role, Callable[[Op, list[Any]], list[_Entries] | None]] = {
 
 
 def _distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `_numbered`, with the rows compared bit by bit, so that −0 is not 0 and a NaN is itself."""
+    """As `_numbered`. Rows are compared bit by bit, so that −0 is not 0 and a NaN is itself."""
     matrix = np.ascontiguousarray(matrix)
     size = matrix.itemsize * matrix.shape[1]
     bits = matrix.view("u8" if size == 8 else f"V{size}").ravel()

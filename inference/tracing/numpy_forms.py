@@ -30,6 +30,9 @@ def numpy_form(eqn: Any) -> Callable[..., Any] | None:
     if name == "gather":
         one_hot = p["mode"] == lax.GatherScatterMode.ONE_HOT
         return None if one_hot else partial(gather, eqn, fill=p["fill_value"])
+    if name == "call_hi_primitive" and type(p["_prim"]).__name__ == "Nonzero":
+        plain = len(eqn.invars) == 1 and p["_prim"].axes == tuple(range(eqn.invars[0].aval.ndim))
+        return partial(_nonzero, eqn.outvars[0].aval) if plain else None
     if name in _ELEMENTWISE:
         return _ELEMENTWISE[name]
     if name in _REDUCTIONS:
@@ -138,6 +141,11 @@ def _scatter(eqn: Any, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) 
     else:
         np.add.at(out, where, updates)
     return out[:-1].reshape(x.shape)
+
+
+def _nonzero(result: Any, x: np.ndarray) -> list[np.ndarray]:
+    """Cut or padded with zeros to a fixed size."""
+    return [np.pad(i, (0, result.size))[: result.size].astype(result.dtype) for i in np.nonzero(x)]
 
 
 def _window(shape: Sequence[int], starts: Sequence[Any], sizes: Sequence[int]) -> tuple:
@@ -266,6 +274,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"logistic": special.expit, "atan": np.arctan, "cholesky": batched.cholesky},
     "sign": lambda x: np.where(x == 0, x, np.sign(x)),  # a zero keeps its sign
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     "stop_gradient": lambda x: x,
@@ -306,6 +315,10 @@ _SHAPED: dict[str, Callable[..., Any]] = {
         {"shape": p["shape"], "broadcast_dimensions": [p["dimension"]]},
         _cast({"new_dtype": p["dtype"]}, np.arange(p["shape"][p["dimension"]])),
     ),
+    "platform_index": lambda p: np.int32(
+        next(i for i, names in enumerate(p["platforms"]) if names is None or "cpu" in names)
+    ),
+    "empty2": lambda p: np.zeros((), _wide(p["dtype"])),
     "convert_element_type": _cast,
     "integer_pow": _integer_power,
     "cumsum": partial(_cumulative, np.add),

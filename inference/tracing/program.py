@@ -1,6 +1,6 @@
 """A traced function as a flat list of operations, which runs in NumPy or on any other values."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -93,10 +93,35 @@ class Program:
         """The same in JAX, to be batched or differentiated."""
         return self.run(arguments, Op.bind)
 
+    def operations(self) -> Iterator[Op]:
+        """Its own, and those in their bodies."""
+        for op in self.ops:
+            yield op
+            for body in op.bodies:
+                yield from body.operations()
+
     @property
     def work(self) -> int:
         """The entries that its operations compute, which is roughly what a run costs."""
-        return sum(v.aval.size for op in self.ops for v in op.eqn.outvars)
+        return sum(
+            sum(v.aval.size for v in op.eqn.outvars)
+            + op.eqn.params.get("length", 1) * sum(body.work for body in op.bodies)
+            for op in self.ops
+        )
+
+    @property
+    def steps(self) -> int:
+        """The operations that a run makes, for each of which Python has a cost."""
+        return sum(
+            1 + op.eqn.params.get("length", 1) * sum(body.steps for body in op.bodies)
+            for op in self.ops
+        )
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether JAX would round some step to single precision, where NumPy does not."""
+        narrow = np.float16, np.float32
+        return any(v.aval.dtype in narrow for op in self.operations() for v in op.eqn.outvars)
 
     def only(self, outputs: Iterable[int]) -> Program:
         """The part that these variables need."""

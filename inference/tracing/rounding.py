@@ -10,7 +10,7 @@ from .primitives import Role
 from .program import Apply, Op, apply_numpy
 
 _ROUNDED = (Role.ADD, Role.SUBTRACT, Role.MULTIPLY, Role.DIVIDE, Role.DOT, Role.SUM)
-_FAR = 12.0  # of an unconstrained value; the exponential of a nearer one leaves digits to spare
+FAR = 12.0  # of an unconstrained value; the exponential of a nearer one leaves digits to spare
 _MOST_ERROR = 0.3  # nats under errors of a few roundings, which are some ten times the real ones
 _RELATIVE = 1e-6  # of a density so low that its error does not matter
 
@@ -33,7 +33,7 @@ def trusted(
     NumPyro's negative binomial of shape e⁴⁰ has probabilities over one. NUTS never walks so far,
     but a search or a wide proposal jumps there. `again` computes the densities with other steps.
     """
-    far = (np.abs(points) > _FAR).any(1) & np.isfinite(logs)
+    far = (np.abs(points) > FAR).any(1) & np.isfinite(logs)
     if not far.any():
         return logs
     rng = np.random.default_rng(0)

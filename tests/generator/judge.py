@@ -19,7 +19,7 @@ from ppl_inference.linalg.sparse import BySparseLU
 from ppl_inference.linalg.woodbury import ByWoodbury
 from ppl_inference.model.prepare import prepare
 from ppl_inference.model.replay import replay
-from ppl_inference.model.self_check import require_read_right
+from ppl_inference.model.self_check import SelfCheck
 from ppl_inference.model.structure import read
 from ppl_inference.rows.collapsed import Collapsed
 from ppl_inference.rows.varying import VaryingReader
@@ -146,7 +146,8 @@ def _compare_sampled(seed, model, arguments, density, rng):
     values = _compare_marginal(target, density, points)
     if seed % SELF_CHECK_EVERY == 0 and values:
         draws = {name: x[None, None] for name, x in values.items()}
-        require_read_right(analysis.call, marginal_probes(target.collapsed, target, draws, seed))
+        probes = marginal_probes(target.collapsed, target, draws, seed)
+        SelfCheck(analysis.call).require_read_right(probes)
     differentiable = target.k and NO_GRADIENT.isdisjoint(density.features)
     if seed % GRADIENT_EVERY == 0 and differentiable:
         _compare_marginalized(marginalize(model), arguments, target, density, points[0])

@@ -15,7 +15,8 @@ from ppl_inference.model.prepare import prepare
 from ppl_inference.model.structure import read
 from ppl_inference.rows.joint import Joint
 from ppl_inference.rows.varying import VaryingReader
-from ppl_inference.samplers.approximate import likelihood, run
+from ppl_inference.samplers.approximate import run
+from ppl_inference.tracing import batching
 from ppl_inference.samplers.approximate.density import Unsuited
 from ppl_inference.samplers.convergence import by_parameter, ess
 from ppl_models import GraphNormal
@@ -115,7 +116,7 @@ def test_group_effects_and_the_evidence_match_quadrature(name, method):
 
 
 def test_a_compiled_likelihood_and_the_other_form_give_the_same(monkeypatch):
-    monkeypatch.setattr(likelihood, "_COMPILING", -np.inf)
+    monkeypatch.setattr(batching, "_COMPILING", -np.inf)
     observe, log_density = CASES["Poisson"]
     draws = fit(grouped, observe, False).solution.chains.draws
     effects = draws["sd"][..., None] * draws["u"]

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 from jax._src.ad_util import add_jaxvals
+from jax._src.lax.lax import empty2, one_minus_square
+from jax.scipy import special
 
 from ppl_inference.tracing import numpy_forms
 from ppl_inference.tracing.program import evaluate, trace
@@ -48,7 +50,7 @@ def case(name, function, *operands):
 
 for name in [
     *["exp", "log", "log1p", "expm1", "sqrt", "rsqrt", "sin", "cos", "tan", "tanh", "floor"],
-    *["ceil", "logistic", "lgamma", "erf", "erfc", "atan", "is_finite"],
+    *["ceil", "logistic", "lgamma", "erf", "erfc", "atan", "is_finite", "digamma"],
 ]:
     case(name, getattr(lax, name), FLOATS)
 for name, x in product(["neg", "sign", "square"], NUMBERS):
@@ -72,6 +74,14 @@ for x in BITS:
         case(name, getattr(lax, f"bitwise_{name}"), *pairs(x))
 case("pow", lax.pow, *pairs(FLOATS))
 case("pow", lax.pow, FLOATS, np.arange(-7, 7))
+case("one_minus_square", one_minus_square, FLOATS)
+case("log_ndtr", special.log_ndtr, FLOATS)
+case("betaln", special.betaln, *pairs(np.array([np.nan, 1e-300, 1e-8, 0.3, 1, 3, 40, 300])))
+case("betaln", special.betaln, np.array([[1e-8], [0.3], [1], [40]]), np.array([[1e9, 1e30]]))
+case("platform_index", jnp.diagonal, MATRIX)
+case("empty2", lambda x: lax.select(x < np.inf, x, empty2(x.dtype, memory_space=jax.memory.Space.Device)), np.array(1.0))
+for size in 0, 3, 40:
+    case("call_hi_primitive", partial(jnp.nonzero, size=size), CUBE > 0)
 case("add_any", add_jaxvals, *pairs(FLOATS))
 case("stop_gradient", lax.stop_gradient, FLOATS)
 case("select_n", lax.select_n, FLOATS > 0, FLOATS, -FLOATS)
@@ -182,7 +192,8 @@ for size in [4, 50]:  # LAPACK takes the large ones
 
 def test_the_table_holds_every_form():
     tables = numpy_forms._ELEMENTWISE, numpy_forms._REDUCTIONS, numpy_forms._SHAPED
-    assert set(CASES) == {"mul", "dot_general", "gather", "scatter", "scatter-add"}.union(*tables)
+    others = {"mul", "dot_general", "gather", "scatter", "scatter-add", "call_hi_primitive"}
+    assert set(CASES) == others.union(*tables)
 
 
 @pytest.mark.parametrize("name", CASES)

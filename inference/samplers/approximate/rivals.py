@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..coverage import passes_a_peak
-from ..modes import Mode
+from ..modes import Mode, distances
 from ..search import Effort, search
 from ..tails import require_falling
 from .density import Unsuited
@@ -22,6 +22,7 @@ _VALLEY = 3.0  # a depth in log density that chains seldom cross
 _COARSE, _FINE = 128, 1024  # places on a line
 _MOST_COLOURS = 64  # sets of coordinates that get a line each
 _FAR, _HEAVY = 10.0, 0.005  # sds that the chains seldom pass, and a mass there that would be missed
+_SAME = 3.0  # sds between two tops of one hill, besides one for each coordinate
 _CLOUD = 200  # points that outline the mode of the sampled sites
 
 
@@ -35,11 +36,12 @@ def require_one_mode_of_sites(
     """Sweep each scale over its prior's range. A site on the reals may also have a mirror image."""
     density, k = approximation.density, len(mode.point)
     marginal = partial(rough_marginal, approximation, np.zeros((density.size, 1)))
-    prior, effort = density.space.prior, Effort.at_cost(density.likelihood.work, False)
+    prior, intricate = density.space.prior, density.space.intricate
+    effort = Effort.at_cost(density.likelihood.work + density.space.own_width, intricate)
     require_falling(marginal, mode, prior.shapes, density.joint.analysis.structure.flat_sites)
-    if prior.unbounded.any():
-        modes = search(marginal, prior.far, k, effort, rng).modes
-        several = len(modes) > 1 and modes[1].log_mass > modes[0].log_mass - _LOWER
+    if intricate or prior.unbounded.any():
+        modes, _, complete = search(marginal, prior.far, effort, rng)
+        several = not complete or len(modes) != 1 or distances(mode.point[None], modes) > _SAME + k
     else:
         cloud = mode.point + 2 * rng.standard_normal((_CLOUD, k)) @ mode.root.T
         several = passes_a_peak(

@@ -30,6 +30,7 @@ _HOPELESS = 0.08  # an efficiency at which a pilot says too little to refit to
 _MOST_THINNING = 4  # proposals for a draw; with more, Hamiltonian chains cost less
 _MOST_VALUES = 3 * 10**7  # of all the proposals together, which are held twice: 480 MB
 _GRADIENTS = 4  # for each draw of the Hamiltonian chains, at the least
+_MOST_BENT = 12  # values of a funnel or a ridge that plain importance sampling can still follow
 _LEAST_PIVOT = 1e-12  # of its diagonal entry; near it, rounding may have cut off a tail
 
 
@@ -48,9 +49,9 @@ def sample_approximately(
         proposer, pilot = _piloted(_first_proposer(density, small, rng), rng, bar.update)
         if found := _independently(proposer, pilot, chains, draws, rng, bar.update):
             return found, proposer.approximation
-        if small:
+        if small and not (density.space.k and density.space.k + density.size > _MOST_BENT):
             raise Unsuited("a Gaussian approximation was too rough")
-        density.likelihood.expect(_GRADIENTS * chains * draws)
+        density.likelihood.expect(_GRADIENTS * chains * draws, slopes=True)
         population = Population(proposer, rng, bar.update)
         trace = _end_to_end(population.sample(chains * draws), chains * draws)
         values = _sites(joint, *trace, chains)
@@ -77,7 +78,7 @@ def _independently(
             return None
         if len(made.ratios) >= count:
             break
-        density.likelihood.expect(count)
+        density.likelihood.expect(count, slopes=False)
         made = proposed(proposer, min(count, 2 * len(made.ratios)), rng, tick, made)
     if not (k_hat := pareto_k(made.ratios)) < MAX_K:
         return None
@@ -89,8 +90,8 @@ def _independently(
 
 
 def _first_proposer(density: JointDensity, small: bool, rng: np.random.Generator) -> Proposer:
-    if density.space.intricate:
-        raise Unsuited("the sampled sites act through the data, and may have many modes")
+    if small and density.space.intricate and density.size < density.space.k:
+        raise Unsuited("few of the parameters enter linearly")
     fitter = Fitter(density.size, density.joint.predictors.height, rng)
     approximation, mode = first_approximation(density, fitter, rng)
     if not is_concave(approximation, mode, fitter, rng):

@@ -5,6 +5,8 @@ from dataclasses import replace
 from ...model.structure import Analysis, read
 from ..importance import IMPORTANCE_LIMIT
 
+_MOST_SAMPLED = 32  # values outside the block; with more, their proposals move too little
+
 
 def predicted(analysis: Analysis) -> Analysis | None:
     """The model read with linear predictors, unless its exact block leaves few enough sites."""
@@ -14,7 +16,7 @@ def predicted(analysis: Analysis) -> Analysis | None:
     if analysis.block and analysis.sampled_size <= IMPORTANCE_LIMIT:
         return None
     found = read(call, predicted=True)
-    if not found.likelihood.sites or found.sampled_size > IMPORTANCE_LIMIT:
+    if not found.likelihood.sites or found.sampled_size > _MOST_SAMPLED:
         return None
     # The reasons why a site has no closed form still hold.
     reasons = dict(analysis.structure.reasons)
