@@ -9,6 +9,8 @@ import numpy as np
 
 from ..errors import ImproperPosteriorError, MisreadError, NotConjugateError, warn
 from ..model.batches import Batches
+from ..model.call import Call
+from ..model.discrete import discrete_sites
 from ..model.partitions import Partitions
 from ..model.prepare import prepare
 from ..model.replay import size_of
@@ -31,6 +33,7 @@ from ..samplers.probes import marginal_probes
 from ..samplers.target import Target
 from ..samplers.untouched import sample_untouched
 from ..tracing.monomials import RecursionTooWide
+from .discrete import around_discrete_sites
 from .exact import closed_form
 from .graph_posterior import fit_graph
 from .nuts import posterior_of
@@ -57,10 +60,17 @@ def fit(
     """
     run: dict[str, Any] = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
     parts = Partitions.among(args, kwargs)
-    if not parts and (graph := fit_graph(model, args, kwargs, **run)):
+    if parts:
+        return _by_the_best_method(first_rows(model, parts), run, parts)
+    if graph := fit_graph(model, args, kwargs, **run):
         return graph
-    analysis = read(first_rows(model, parts) if parts else prepare(model, args, kwargs))
-    check = cache(partial(SelfCheck, analysis.call))  # each method would have the same
+    backend = partial(_by_the_best_method, run=run, parts=None)
+    return around_discrete_sites(backend, prepare(model, args, kwargs), seed)
+
+
+def _by_the_best_method(call: Call, run: dict[str, Any], parts: Partitions | None) -> Posterior:
+    analysis = read(call)
+    check = cache(partial(SelfCheck, call))  # each method would have the same
     declined: Exception | None = None
     try:
         if not parts and (approximate := predicted(analysis)):
@@ -82,7 +92,7 @@ def fit(
         return replace(found, method=f"{found.method}, since {declined}") if declined else found
     if parts:
         raise ValueError(f"{found}, and plain NUTS needs the rows in memory. Use .compute().")
-    sampled = posterior_of(analysis.call, *sample_untouched(analysis.call, **run)[:2])
+    sampled = posterior_of(call, *sample_untouched(call, **run)[:2])
     structure = analysis.structure.sampling(analysis.structure.exact_sites, found)
     why = f"{found}, and {declined}" if declined else found
     return replace(sampled, method=f"{sampled.method} ({why})", structure=structure)
@@ -117,7 +127,7 @@ def _with_the_block_solved(
     require_run(run["draws"], run["chains"], size_of(call, call.named("latent")))
     if not analysis.block and (parts or analysis.sampled_size > IMPORTANCE_LIMIT):
         return "the model has no Gaussian block"
-    if any(call.sites[name].discrete for name in analysis.shapes):
+    if discrete_sites(call):
         return "the model has a discrete latent site"
     try:
         sites = VaryingReader(analysis)

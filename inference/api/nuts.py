@@ -10,6 +10,7 @@ from ..model.prepare import prepare
 from ..posteriors.sampled import Sampled
 from ..samplers.chains import Chains
 from ..samplers.nuts import run_untouched, warn_if_unmixed
+from .discrete import around_discrete_sites
 from .posterior import Posterior
 
 
@@ -28,8 +29,11 @@ def nuts(
     `draws` counts each chain's draws after 1,000 of warm-up. By default a progress bar appears
     once the run has taken five seconds.
     """
-    call = prepare(model, args, kwargs)
-    return posterior_of(call, run_untouched(call, seed, draws, chains, progress)[1], "nuts")
+
+    def backend(call: Call) -> Posterior:
+        return posterior_of(call, run_untouched(call, seed, draws, chains, progress)[1], "nuts")
+
+    return around_discrete_sites(backend, prepare(model, args, kwargs), seed)
 
 
 def posterior_of(call: Call, found: Chains, method: str) -> Posterior:

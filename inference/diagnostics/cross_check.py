@@ -8,6 +8,7 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from ..model.call import Call, float64
+from ..model.discrete import summed_out
 from ..model.labels import entry_labels
 from ..model.replay import MAX_VALUES, Draws, require_room, size_of
 from ..posteriors.fitted import Fitted
@@ -52,22 +53,23 @@ def check_posterior(
             "Pass them again, as in cross_check(post, args=(X, y))."
         )
     call = result.fitted_call(*args, **(kwargs or {})) if needs_rows else result.layout
+    # NUTS moves the continuous sites, and any discrete ones follow from those.
+    latent = tuple(site for site in solution.latent if not call.sites[site].discrete)
+    named, call = call, summed_out(call) if needs_rows else call
     if samples is None:
         require_run(DRAWS if draws is None else draws, chains, size)
     else:
-        samples = read_samples(samples, {site: call.sites[site].shape for site in solution.latent})
+        samples = read_samples(samples, {site: call.sites[site].shape for site in latent})
     reference = _reference(solution, size, seed)
-    joined, labels = join(reference, solution.latent), entry_labels(call, solution.latent)
+    joined, labels = join(reference, latent), entry_labels(named, latent)
     exact = {}
     if solution.chains is None:
         for name, values in [("mean", result.mean), ("sd", result.std)]:
-            exact[name] = np.concatenate([np.ravel(values[site]) for site in solution.latent])
+            exact[name] = np.concatenate([np.ravel(values[site]) for site in latent])
 
     def check(found: Chains) -> Check:
         diverged = int(np.sum(found.stats.get("diverging", 0)))
-        verdict = judge(
-            join(found.draws, solution.latent), joined, labels, divergences=diverged, **exact
-        )
+        verdict = judge(join(found.draws, latent), joined, labels, divergences=diverged, **exact)
         return Check(*verdict, result, found, call if needs_rows else None)
 
     if samples is not None:

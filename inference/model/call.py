@@ -44,16 +44,18 @@ class Call:
     def __reduce__(self) -> tuple:
         return Call, (self.model, self.names, self.positional, self.arguments)
 
-    def run(self) -> Any:
+    def run(self, *, enumerating: bool = False) -> Any:
         """The model on its data, with NaN observations masked: a model without arguments."""
         with jax.core.eval_context():
             priors = self.empirical_priors
-        return self._run(priors, masked=True)
+        return self._run(priors, masked=True, enumerating=enumerating)
 
-    def _run(self, priors: Mapping[str, Any] | None, masked: bool) -> Any:
+    def _run(
+        self, priors: Mapping[str, Any] | None, masked: bool, enumerating: bool = False
+    ) -> Any:
         args, kwargs = assembled(self.names, self.positional, self.arguments)
-        missing = MaskMissing(self.has_gaps, self.observed_partner) if masked else nullcontext()
-        with missing, _Supply(priors):
+        missing = MaskMissing(self.has_gaps, self.observed_partner, enumerating)
+        with missing if masked else nullcontext(), _Supply(priors):
             return self.watch.as_fitted(self.model)(*args, **kwargs)
 
     def with_values(self, values: Mapping[Key, Any]) -> Call:

@@ -53,9 +53,13 @@ class MaskMissing(Messenger):
     """
 
     def __init__(
-        self, has_gaps: Callable[[str, Any], bool], partner: Callable[[str], str | None]
+        self,
+        has_gaps: Callable[[str, Any], bool],
+        partner: Callable[[str], str | None],
+        enumerating: bool,
     ) -> None:
         super().__init__()
+        self.enumerating = enumerating  # then each discrete site adds an axis to the distributions
         self.has_gaps = has_gaps  # by a site's name and value
         self.partner = partner  # of a latent site that `obs_mask` made
         self.observed: dict[str, dist.Distribution] = {}
@@ -87,12 +91,14 @@ class MaskMissing(Messenger):
     def _mask_nan(self, msg: dict[str, Any]) -> None:
         name, fn, value = msg["name"], msg["fn"], msg["value"]
         traced = isinstance(value, jax.core.Tracer)
-        shape = _observed_shape(name, value.shape, fn.shape())
+        if not self.enumerating:
+            _require_counted_once(name, value.shape, fn.shape())
         if not self.has_gaps(name, value):
             return
         base, mask = unwrap(fn)
         xp: Any = jnp if traced else np
-        gaps = xp.broadcast_to(xp.isnan(value), shape)
+        shape = np.broadcast_shapes(value.shape, fn.shape())
+        gaps = xp.broadcast_to(xp.isnan(value), np.broadcast_shapes(value.shape, base.event_shape))
         event = tuple(range(-base.event_dim, 0))
         missing = gaps.all(event, keepdims=True)
         if not traced and (gaps != missing).any():
@@ -120,8 +126,8 @@ def _unscale(msg: dict[str, Any], entries: Any) -> None:
         msg["scale"] = jnp.where(entries, entries.size / max(prod(shape), 1), msg["scale"])
 
 
-def _observed_shape(name: str, given: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a site's observations. Raises if broadcasting would repeat them."""
+def _require_counted_once(name: str, given: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    """Raise if broadcasting would repeat a site's observations."""
     problem = f"site {name!r} observes values of shape {given}, but its distribution has {wanted}"
     try:
         shape = np.broadcast_shapes(given, wanted)
@@ -132,4 +138,3 @@ def _observed_shape(name: str, given: tuple[int, ...], wanted: tuple[int, ...]) 
             f"{problem}, so each value would be counted {np.prod(shape) // np.prod(given)} times. "
             "Give the observations, their mean and their scale one shape, such as with ravel()."
         )
-    return shape

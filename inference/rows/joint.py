@@ -3,15 +3,13 @@
 from math import prod
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from numpyro import handlers
-from numpyro.primitives import Messenger
 from scipy import sparse
 
 from ..linalg.arrays import NUMPY, Arrays, summing
 from ..linalg.choose import QUICK_IN_A_BATCH
 from ..linalg.system import System
+from ..model.hiding import run_without
 from ..model.structure import zero_sum_groups
 from ..tracing import forms
 from ..tracing.distinct import distinct_sparse_rows
@@ -99,23 +97,8 @@ class Joint:
         """The model without the densities that read the block. It returns the sampled sites."""
         analysis = self.analysis
         counted = {*analysis.residuals, *analysis.likelihood.sites}
-        hidden = {*analysis.block, *analysis.call.named("deterministic"), *counted}
-        zeros = {name: jnp.zeros(analysis.call.sites[name].shape) for name in analysis.block}
-        hide = _Hide(hidden - set(self.sampled), counted & set(self.sampled))
-        with hide, handlers.trace() as trace:
-            handlers.substitute(analysis.call.run, zeros)()
-        return {name: trace[name]["value"] for name in self.sampled}
-
-
-class _Hide(Messenger):
-    """Hide some sites, and take the density from others, which is counted elsewhere."""
-
-    def __init__(self, hidden: set[str], counted: set[str]) -> None:
-        super().__init__()
-        self.hidden, self.counted = hidden, counted
-
-    def process_message(self, msg: dict[str, Any]) -> None:
-        if msg["type"] in ("sample", "deterministic") and msg["name"] in self.hidden:
-            msg["stop"] = True
-        elif msg["type"] == "sample" and msg["name"] in self.counted:
-            msg["fn"] = msg["fn"].mask(False)
+        sampled = set(self.sampled)
+        values = run_without(
+            analysis.call, {*analysis.block, *counted} - sampled, counted & sampled
+        )
+        return {name: values[name] for name in self.sampled}

@@ -277,11 +277,6 @@ def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], 
                 f"the plate {site['name']!r} is subsampled, and NUTS needs all the data. "
                 "Remove subsample_size."
             )
-        if site["type"] == "sample" and not site["is_observed"] and site["fn"].support.is_discrete:
-            raise ValueError(
-                f"the latent site {site['name']!r} is discrete, and NUTS needs gradients. "
-                "Sum it out, for example with a Mixture distribution, or pass its observed values."
-            )
         return init_to_uniform(site)
 
     def visit() -> None:

@@ -16,9 +16,9 @@ from ppl_inference.model.structure import read
 from ppl_inference.rows.joint import Joint
 from ppl_inference.rows.varying import VaryingReader
 from ppl_inference.samplers.approximate import run
-from ppl_inference.tracing import batching
 from ppl_inference.samplers.approximate.density import Unsuited
 from ppl_inference.samplers.convergence import by_parameter, ess
+from ppl_inference.tracing import batching
 from ppl_models import GraphNormal
 
 RNG = np.random.default_rng(0)

@@ -79,7 +79,11 @@ case("log_ndtr", special.log_ndtr, FLOATS)
 case("betaln", special.betaln, *pairs(np.array([np.nan, 1e-300, 1e-8, 0.3, 1, 3, 40, 300])))
 case("betaln", special.betaln, np.array([[1e-8], [0.3], [1], [40]]), np.array([[1e9, 1e30]]))
 case("platform_index", jnp.diagonal, MATRIX)
-case("empty2", lambda x: lax.select(x < np.inf, x, empty2(x.dtype, memory_space=jax.memory.Space.Device)), np.array(1.0))
+case(
+    "empty2",
+    lambda x: lax.select(x < np.inf, x, empty2(x.dtype, memory_space=jax.memory.Space.Device)),
+    np.array(1.0),
+)
 for size in 0, 3, 40:
     case("call_hi_primitive", partial(jnp.nonzero, size=size), CUBE > 0)
 case("add_any", add_jaxvals, *pairs(FLOATS))

@@ -11,7 +11,7 @@ _MOST_SAMPLED = 32  # values outside the block; with more, their proposals move 
 def predicted(analysis: Analysis) -> Analysis | None:
     """The model read with linear predictors, unless its exact block leaves few enough sites."""
     call = analysis.call
-    if not analysis.structure.sampled_sites or any(call.sites[n].discrete for n in analysis.shapes):
+    if not analysis.structure.sampled_sites:
         return None
     if analysis.block and analysis.sampled_size <= IMPORTANCE_LIMIT:
         return None

@@ -1,0 +1,114 @@
+"""Sum discrete latent sites out with funsor, as NumPyro's NUTS does, and draw them afterwards."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+from numpyro import handlers
+
+from ..tracing.compiled import compile_with_data
+from .call import Call, float64
+from .hiding import run_without
+from .replay import Draws
+
+
+def discrete_sites(call: Call) -> list[str]:
+    return [name for name in call.named("latent") if call.sites[name].discrete]
+
+
+def summed_out(call: Call) -> Call:
+    """The model of the continuous latent sites alone, with a factor for their whole density."""
+    if not (names := discrete_sites(call)):
+        return call
+    for name, site in _messages(call).items():
+        if name in names and not site["fn"].has_enumerate_support:
+            raise ValueError(
+                f"the latent site {name!r} is discrete, and its values cannot be listed to sum "
+                "over them. Give it a Categorical prior, or pass its observed values."
+            )
+    if len(names) == len(call.named("latent")):
+        raise ValueError(
+            f"every latent site is discrete, as {names[0]!r} is, so there is nothing for a sampler "
+            "to move. Use numpyro.contrib.funsor.infer_discrete."
+        )
+    try:
+        import numpyro.contrib.funsor  # noqa: F401
+    except ImportError:
+        raise ValueError(
+            f"the latent site {names[0]!r} is discrete. Install funsor, which sums such sites out, "
+            "or write the sum yourself with a Mixture distribution."
+        ) from None
+    return Call(partial(_continuous_part, call, _first_free_axis(call)), (), 0, {})
+
+
+def can_be_drawn(call: Call) -> bool:
+    """Whether `with_discrete_sites` works. NumPyro cannot draw them in a model with a scan."""
+    return not any(site.get("_control_flow_done") for site in _messages(call).values())
+
+
+def with_discrete_sites(call: Call, chains: Draws, seed: int) -> dict[str, np.ndarray]:
+    """Chains of the continuous sites, with a draw of the discrete ones given each of theirs."""
+    from numpyro.contrib.funsor import infer_discrete
+
+    names, axis = discrete_sites(call), _first_free_axis(call)
+    shape = next(iter(chains.values())).shape[:2]
+
+    def one(given: tuple[Draws, jax.Array]) -> dict[str, Any]:
+        model = handlers.substitute(_enumerable(call), dict(given[0]))
+        with handlers.block():
+            sites = handlers.trace(infer_discrete(model, axis, rng_key=given[1])).get_trace()
+        return {name: sites[name]["value"].reshape(call.sites[name].shape) for name in names}
+
+    def every(draws: Draws, seed: jax.Array) -> dict[str, Any]:
+        return jax.lax.map(one, (draws, jax.random.split(jax.random.key(seed), np.prod(shape))))
+
+    draws = {name: np.concatenate(x) for name, x in chains.items()}
+    with float64(call):
+        found = compile_with_data(every, draws, 0, effort=1)(draws, int(seed))
+    found = {name: x.reshape(shape + x.shape[1:]) for name, x in found.items()} | dict(chains)
+    return {name: found[name] for name in call.named("latent")}
+
+
+def _continuous_part(call: Call, axis: int) -> None:
+    from numpyro.contrib.funsor import enum, log_density
+
+    continuous = set(call.named("latent")) - set(discrete_sites(call))
+    values = run_without(call, set(call.sites) - continuous, continuous)
+    with handlers.block():
+        total, _ = log_density(enum(_enumerable(call), axis), (), {}, values)
+    numpyro.factor("_summed_out", total)
+
+
+def _enumerable(call: Call) -> Callable[[], Any]:
+    from numpyro.contrib.funsor import config_enumerate
+
+    model = partial(call.run, enumerating=True)
+    return config_enumerate(handlers.seed(model, np.zeros(2, np.uint32)))
+
+
+def _first_free_axis(call: Call) -> int:
+    """To the left of every plate's. A batch axis without a plate would be summed over wrongly."""
+    sites = [site for site in _messages(call).values() if site["type"] == "sample"]
+    axes = {site["name"]: {frame.dim for frame in site["cond_indep_stack"]} for site in sites}
+    for site in sites:
+        own = call.sites[site["name"]]
+        batch = own.shape[
+            bool(site.get("_control_flow_done")) : len(own.shape) - site["fn"].event_dim
+        ]
+        if any(n > 1 and axis not in axes[own.name] for axis, n in enumerate(batch, -len(batch))):
+            raise ValueError(
+                f"site {own.name!r} has an axis without a plate, and discrete latent sites can be "
+                "summed out only if every axis has one. Add a numpyro.plate, or .to_event()."
+            )
+    return min((axis for found in axes.values() for axis in found if axis), default=0) - 1
+
+
+def _messages(call: Call) -> dict[str, dict[str, Any]]:
+    """NumPyro's trace, of which only the structure may be read."""
+    found: dict[str, dict[str, Any]] = {}
+    with float64(call):
+        jax.eval_shape(lambda: found.update(call.trace({})))
+    return found

@@ -1,0 +1,90 @@
+"""Discrete latent sites are summed out, and drawn afterwards."""
+
+import sys
+from itertools import product
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+from scipy import stats
+
+from ppl_inference import cross_check, fit, load, nuts
+
+Y = np.array([-0.3, 2.4, 1.1, np.nan, 3.0, 0.2])
+MOVES = np.array([[0.9, 0.1], [0.3, 0.7]])
+
+
+def mixture(y):
+    mean = numpyro.sample("mean", dist.Normal(2, 1))
+    with numpyro.plate("rows", len(y)):
+        z = numpyro.sample("z", dist.Bernoulli(0.4))
+        numpyro.sample("y", dist.Normal(numpyro.deterministic("level", z * mean), 0.8), obs=y)
+
+
+def chain(y):
+    mean = numpyro.sample("mean", dist.Normal(2, 1))
+
+    def step(z, value):
+        z = numpyro.sample("z", dist.Categorical(jnp.asarray(MOVES)[z]))
+        numpyro.sample("y", dist.Normal(z * mean, 0.8), obs=value)
+        return z, None
+
+    scan(step, 0, y)
+
+
+def by_brute_force(y, prior):
+    """The evidence, and the means of `mean` and of each z."""
+    grid, states = np.linspace(-4, 8, 601), np.array(list(product([0, 1], repeat=len(y))))
+    rows = stats.norm.logpdf(y, grid[:, None, None] * states, 0.8)
+    joint = np.exp(np.nansum(rows, 2)) * prior(states) * stats.norm.pdf(grid, 2)[:, None]
+    total = joint.sum()
+    return np.log(total * 0.02), grid @ joint.sum(1) / total, joint.sum(0) @ states / total
+
+
+@pytest.mark.parametrize("backend", [fit, pytest.param(nuts, marks=pytest.mark.slow)])
+def test_a_mixture_matches_the_sum_over_all_assignments(backend, tmp_path):
+    evidence, mean, z = by_brute_force(Y, lambda s: np.where(s, 0.4, 0.6).prod(1))
+    post = backend(mixture, Y)
+    assert "'z' summed out" in post.method
+    assert post.mean["mean"] == pytest.approx(mean, abs=0.05)
+    np.testing.assert_allclose(post.mean["z"], z, atol=0.035)
+    draws = post.sample(50)
+    np.testing.assert_array_equal(draws["level"], draws["z"] * draws["mean"][:, None])
+    if backend is fit:
+        assert post.log_evidence == pytest.approx(evidence, abs=0.03)
+    post.save(tmp_path / "mixture.npz")
+    np.testing.assert_array_equal(load(tmp_path / "mixture.npz").mean["z"], post.mean["z"])
+
+
+def test_a_hidden_markov_model_gives_its_continuous_sites():
+    y = Y[~np.isnan(Y)]
+    before = np.pad(np.array(list(product([0, 1], repeat=len(y)))), [(0, 0), (1, 0)])[:, :-1]
+    evidence, mean, _ = by_brute_force(y, lambda s: MOVES[before, s].prod(1))
+    post = fit(chain, y)
+    assert list(post.mean) == ["mean"]
+    assert post.mean["mean"] == pytest.approx(mean, abs=0.05)
+    assert post.log_evidence == pytest.approx(evidence, abs=0.03)
+
+
+@pytest.mark.slow
+def test_the_cross_check_samples_the_continuous_sites():
+    check = cross_check(fit(mixture, Y))
+    assert (check.verdict, list(check.table.index)) == ("agree", ["mean"])
+
+
+def test_what_cannot_be_summed_out_is_refused(monkeypatch):
+    def without_a_plate(y):
+        mean = numpyro.sample("mean", dist.Normal(2, 1))
+        z = numpyro.sample("z", dist.Bernoulli(0.4).expand([len(y)]))
+        numpyro.sample("y", dist.Normal(z * mean, 0.8), obs=y)
+
+    with pytest.raises(ValueError, match="'z' has an axis without a plate"):
+        fit(without_a_plate, Y)
+    with pytest.raises(ValueError, match="every latent site is discrete"):
+        fit(lambda: numpyro.sample("k", dist.Bernoulli(0.5)))
+    monkeypatch.setitem(sys.modules, "numpyro.contrib.funsor", None)
+    with pytest.raises(ValueError, match="Install funsor"):
+        fit(mixture, Y)
