@@ -65,7 +65,7 @@ def fit(
     if graph := fit_graph(model, args, kwargs, **run):
         return graph
     backend = partial(_by_the_best_method, run=run, parts=None)
-    return around_discrete_sites(backend, prepare(model, args, kwargs), seed)
+    return around_discrete_sites(backend, prepare(model, args, kwargs), run)
 
 
 def _by_the_best_method(call: Call, run: dict[str, Any], parts: Partitions | None) -> Posterior:
@@ -136,7 +136,7 @@ def _with_the_block_solved(
         return whole if isinstance(whole, Posterior) else str(error)
     checking = check()
     target = Target(Collapsed(sites, varying_rows_of_all(parts, sites) if parts else None))
-    found = sample_marginal(target, **run)
+    found = sample_marginal(target, not parts, **run)
     if isinstance(found, str):
         return found
     solution = Sampled(call, found.chains, found.log_evidence, found.log_evidence_error)

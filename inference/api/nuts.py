@@ -29,11 +29,12 @@ def nuts(
     `draws` counts each chain's draws after 1,000 of warm-up. By default a progress bar appears
     once the run has taken five seconds.
     """
+    run: dict[str, Any] = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
 
     def backend(call: Call) -> Posterior:
-        return posterior_of(call, run_untouched(call, seed, draws, chains, progress)[1], "nuts")
+        return posterior_of(call, run_untouched(call, **run)[1], "nuts")
 
-    return around_discrete_sites(backend, prepare(model, args, kwargs), seed)
+    return around_discrete_sites(backend, prepare(model, args, kwargs), run)
 
 
 def posterior_of(call: Call, found: Chains, method: str) -> Posterior:

@@ -94,6 +94,11 @@ class Plan(ABC):
         """The entries that one φ takes in the working arrays of `integrate`."""
         return _TYPICAL_FILL * self.system.size
 
+    @property
+    def dense_work(self) -> int:
+        """About a third of the operations that BLAS makes for the gradient of `integrate`."""
+        return 0
+
     def loses_digits(self, phi: np.ndarray) -> bool:
         """Whether `integrate` is too inexact at this φ, so that QR should take over."""
         return False

@@ -53,6 +53,10 @@ class ByCholesky(BySparseLU):
     def width(self) -> int:
         return max(self.elimination.widest, self.system.height, self.system.size)
 
+    @property
+    def dense_work(self) -> int:
+        return self.elimination.tail**3
+
     def _triangle(self, on: Arrays, phi: Any) -> Triangle:
         return self.elimination.factor(on, phi[self._pairs[0]] * phi[self._pairs[1]])
 

@@ -47,6 +47,10 @@ class ByQR(Plan):
     def width(self) -> int:
         return (self.system.height + self.system.size + 1) * (self.system.size + 1)
 
+    @property
+    def dense_work(self) -> int:
+        return 3 * self.system.qr_work
+
     @cached_property
     def _dense(self) -> sparse.csr_array:
         return self.system.densifier(np.arange(self.system.height))

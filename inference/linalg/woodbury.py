@@ -179,6 +179,10 @@ class ByWoodbury(Plan):
     def width(self) -> int:
         return len(self._other_rows) * self.system.height
 
+    @property
+    def dense_work(self) -> int:
+        return 3 * len(self._other_rows) * self.width
+
     @cached_property
     def constant_prior(self) -> Prior | None:
         """The prior of a constant system, if it is cheap to invert. `factor` takes any such."""

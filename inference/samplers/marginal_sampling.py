@@ -10,6 +10,7 @@ from ..errors import warn
 from ..model.call import float64
 from . import importance
 from .chains import Chains, Run
+from .costs import whole_is_quicker
 from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
 from .nuts import Sampler, warn_if_unmixed
@@ -25,6 +26,8 @@ _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to,
 _LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
 _SPARE = 1.0  # effective proposals for each draw, where a density is smooth
 _MOST_THINNING = 16  # proposals for each draw
+# A marginal has few coordinates, most of them logs of scales, and each step of it is costly.
+_WARMUP, _WARMUP_DEPTH = 400, 5
 
 _UNFINISHED = "the search for modes did not finish"
 _UNWEIGHED = "the chains do not cover the modes in proportion"
@@ -71,9 +74,10 @@ class _Trial(NamedTuple):
 
 
 def sample_marginal(
-    target: Target, seed: int, draws: int, chains: int, progress: bool | None
+    target: Target, in_memory: bool, seed: int, draws: int, chains: int, progress: bool | None
 ) -> Run | str:
     """Draws of every latent site, or the reason why only plain NUTS can sample them."""
+    again = partial(sample_marginal, target, in_memory, seed, draws, chains, progress)
     whole = not target.collapsed.size  # then NUTS on the untouched model loses nothing
     if whole and target.has_solver:
         return "a solver in the model could crawl at the far points that a search for modes tries"
@@ -91,10 +95,10 @@ def sample_marginal(
         flat = target.collapsed.analysis.structure.flat_sites
         require_falling(target.density, landscape.modes[0], target.prior.shapes, flat)
         if not landscape.complete and target.move_origin(top):  # the ripples may be rounding error
-            return sample_marginal(target, seed, draws, chains, progress)
+            return again()
         trial = _best_trial(target, landscape, draws, chains, rng, progress)
     if trial is not None and target.check_plan_in_tails(trial.points):
-        return sample_marginal(target, seed, draws, chains, progress)
+        return again()
     doubt = "" if landscape.complete else _UNFINISHED
     if trial is not None:
         cut = cuts_a_tail(target.density, trial.proposed, trial.points)
@@ -108,12 +112,14 @@ def sample_marginal(
     if not target.collapsed.plan.differentiable:
         _flag(doubt or _UNWEIGHED * (len(landscape.modes) > 1))
         return "importance sampling failed, and the block is too large for NUTS on the marginal"
+    if in_memory and len(landscape.modes) < 2 and whole_is_quicker(target.collapsed, seed):
+        return f"{why}, and the whole model is quicker than its marginal"
 
     found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
     joined = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
     points = target.unconstrained(joined).reshape(chains, draws, -1)
     if target.check_plan_among(np.concatenate(points)):
-        return sample_marginal(target, seed, draws, chains, progress)
+        return again()
     warn_if_unmixed(found)
     if not crosses_between(points, landscape.modes) or passes_a_peak(
         target.density, target.prior.far, points, effort, rng
@@ -227,6 +233,9 @@ def _by_nuts(
         starts = np.array([modes[n].point for n in chosen])
     with float64(target.collapsed.analysis.call):
         sampler = Sampler(
-            partial(marginal_model, target.collapsed), near=near, warmup=500 if near else 1000
+            partial(marginal_model, target.collapsed),
+            near=near,
+            warmup=_WARMUP,
+            warmup_depth=_WARMUP_DEPTH,
         )
     return sampler.run(seed, draws, chains, accept=0.9, progress=progress, starts=starts)

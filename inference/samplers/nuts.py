@@ -29,6 +29,7 @@ from .progress import progress_bar
 STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
 MAX_DENSE = 500  # parameters, for a dense preconditioner
 _UNLIMITED = 2**30  # leapfrog steps, far more than a stride can take
+_DEPTH = 10  # doublings of a trajectory, as in NumPyro
 _STARTS = 100  # tried for a finite density, as NumPyro does
 MAX_DIVERGED = 0.01  # of the transitions; a few more than this already bias the draws
 UNMIXED_R_HAT = 1.1  # Gelman and Rubin's limit, past which the chains plainly disagree
@@ -99,11 +100,12 @@ class Sampler:
         model: Callable[[], Any],
         *,
         warmup: int = 1000,
+        warmup_depth: int = _DEPTH,
         dense_mass: bool = False,
         near: Draws | None = None,
     ) -> None:
         self._model = lambda: handlers.seed(model, 0)()
-        self.warmup, self._dense_mass = warmup, dense_mass
+        self.warmup, self._warmup_depth, self._dense_mass = warmup, warmup_depth, dense_mass
         with jax.enable_x64(True):
             self.shapes, self._values = _free_shapes(model)
             self.size = int(site_sizes(self.shapes).sum())
@@ -160,8 +162,8 @@ class Sampler:
 
     def walk(
         self, frame: Frame, point: np.ndarray, seed: int, steps: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """One chain's points and log densities, a stride at a time, with its warm-up.
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """One chain's points, log densities and divergences, by strides, with its warm-up.
 
         It ends after about `steps` leapfrog steps, or at once if it cannot start at the point.
         """
@@ -170,7 +172,7 @@ class Sampler:
             state, (positions, _, stats) = self._advance(frame, state, 0.8, steps)
             steps -= int(stats["n_steps"].sum())
             made = stats["n_steps"] > 0
-            yield frame.points(positions[made]), stats["lp"][made]
+            yield frame.points(positions[made]), stats["lp"][made], stats["diverging"][made]
 
     def unconstrain(self, values: Draws) -> np.ndarray:
         """The points of draws of shape (n, ...)."""
@@ -213,6 +215,7 @@ class Sampler:
             dense_mass=self._dense_mass,
             target_accept_prob=accept,
             trajectory_length=None,
+            max_tree_depth=(self._warmup_depth, _DEPTH),
             rng_key=key,
         )
         return state, step

@@ -225,7 +225,7 @@ def _follow(
                 return None
         if not walked or (number == len(frames) and walked[-1][1].max() < lowest):
             return None
-    points, heights = map(np.concatenate, zip(*walked, strict=True))
+    points, heights, _ = map(np.concatenate, zip(*walked, strict=True))
     kept = min(_SETTLED * STRIDE, len(points) // 2)
     if kept < 2 or not np.ptp(points[-kept:], axis=0).all():  # it is jammed, and in no mode
         return None

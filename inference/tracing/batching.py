@@ -14,6 +14,7 @@ from .special import compiled_size
 
 ENTRIES = 2**19  # in a working array, which should stay in the cache
 _BATCH = 256  # points; with more, Python's cost for each operation no longer counts
+_FEWEST, _OUTWEIGHS = 8, 4
 # Costs, in the entries that NumPy works through meanwhile.
 _A_STEP, _COMPILING, _COMPILING_AN_OPERATION = 3000, 1e8, 5e5
 
@@ -51,7 +52,11 @@ class Batched:
         self.single = without_repeats(trace(function, *example)[0], *example)
         sizes = (v.aval.size for op in self.single.ops for v in op.eqn.outvars)
         self.width = max(max(sizes, default=1), 1)  # the entries of one point's largest array
-        self._size = min(max(4 * ENTRIES // self.width, 1), most)
+        # A short batch is filled up, so it holds no more points than outweigh Python's cost.
+        enough = max(
+            _OUTWEIGHS * _A_STEP * (self.single.steps + 1) // (self.single.work + 1), _FEWEST
+        )
+        self._size = min(max(4 * ENTRIES // self.width, 1), enough, most)
         self._example = example
 
     @cached_property

@@ -78,5 +78,6 @@ def compile_with_data(function: Callable[..., Any], *example: Any, effort: int =
         identity = sha256(text.encode()).digest()
         executable = (_cached if complete else _compile)(_Program(identity, lowered), effort)
         jaxpr.clear()
-    turn = _BATCHED_LAPACK if re.search(r"@lapack_.*tensor<(\d+x){3}", text) else nullcontext()
+    batched = re.search(r"@lapack_.*tensor<(?!1x\d+x\d+xf)(\d+x){3}", text)
+    turn = _BATCHED_LAPACK if batched else nullcontext()
     return Compiled(executable, data, shapes, turn)

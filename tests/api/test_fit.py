@@ -430,4 +430,4 @@ def test_a_small_model_with_a_solver_is_not_searched():
         sample("y", dist.Normal(path, 0.1), obs=np.exp(-np.arange(3.0)))
 
     target = Target(Collapsed(VaryingReader(read(prepare(model, (), {})))))
-    assert "solver" in marginal_sampling.sample_marginal(target, 0, 1000, 4, False)
+    assert "solver" in marginal_sampling.sample_marginal(target, True, 0, 1000, 4, False)

@@ -22,7 +22,7 @@ from .rivals import (
     require_one_mode_of_sites,
 )
 from .stand_ins import Fitter
-from .start import first_approximation
+from .start import at_the_origin, first_approximation
 
 _GLANCE, _PILOT = 128, 512  # proposals: the first tell whether the rest are worth making
 _FEWEST = 2048  # proposals, to judge the tail of their weights by
@@ -31,6 +31,8 @@ _MOST_THINNING = 4  # proposals for a draw; with more, Hamiltonian chains cost l
 _MOST_VALUES = 3 * 10**7  # of all the proposals together, which are held twice: 480 MB
 _GRADIENTS = 4  # for each draw of the Hamiltonian chains, at the least
 _MOST_BENT = 12  # values of a funnel or a ridge that plain importance sampling can still follow
+_COSTLY = 50_000  # entries of work, from which a start that is made in vain takes seconds
+_NOT_CONCAVE = "the likelihood is not log-concave"
 _LEAST_PIVOT = 1e-12  # of its diagonal entry; near it, rounding may have cut off a tail
 
 
@@ -93,11 +95,14 @@ def _first_proposer(density: JointDensity, small: bool, rng: np.random.Generator
     if small and density.space.intricate and density.size < density.space.k:
         raise Unsuited("few of the parameters enter linearly")
     fitter = Fitter(density.size, density.joint.predictors.height, rng)
+    costly = small and density.likelihood.work > _COSTLY
+    if costly and not is_concave(*at_the_origin(density), fitter, rng):
+        raise Unsuited(_NOT_CONCAVE)
     approximation, mode = first_approximation(density, fitter, rng)
     if not is_concave(approximation, mode, fitter, rng):
         analysis = density.joint.analysis
         if small or set(analysis.block) & set(analysis.structure.flat_sites):
-            raise Unsuited("the likelihood is not log-concave")
+            raise Unsuited(_NOT_CONCAVE)
         require_one_mode_of_block(approximation, mode, rng)
         require_light_lines(approximation, mode, rng)
     if density.space.k:

@@ -33,6 +33,14 @@ def first_approximation(
     return approximation, mode
 
 
+def at_the_origin(density: JointDensity) -> tuple[Approximation, Mode]:
+    """What is assumed before any step: each predictor is within about one of where it starts."""
+    k, z = density.space.k, np.zeros((density.size, 1))
+    mode = Mode(np.zeros(k), _FIRST_SD * np.eye(k), 0.0)
+    rows = density.predictors(density.setting(mode.point[None]).phi, z)
+    return Approximation(density, StandIns.fixed(np.ones(len(rows)), rows, mode.point)), mode
+
+
 def rough_marginal(
     approximation: Approximation, noise: np.ndarray, points: np.ndarray
 ) -> np.ndarray:
@@ -51,10 +59,7 @@ def _at_a_mode(
     density: JointDensity, fitter: Fitter, noise: np.ndarray
 ) -> tuple[Approximation, Mode]:
     """Laplace's approximation of the block, and the mode of the sampled sites under it."""
-    k, z = density.space.k, np.zeros((density.size, 1))
-    mode = Mode(np.zeros(k), _FIRST_SD * np.eye(k), 0.0)
-    rows = density.predictors(density.setting(mode.point[None]).phi, z)
-    approximation = Approximation(density, StandIns.fixed(np.ones(len(rows)), rows, mode.point))
+    (approximation, mode), z = at_the_origin(density), np.zeros((density.size, 1))
     for number in range(1, _ROUNDS):
         shift = z - _mean(approximation, mode.point)
         approximation = Approximation(density, fitter.local(approximation, mode.point, shift))
