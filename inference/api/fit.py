@@ -27,7 +27,7 @@ from ..samplers.approximate.rivals import SeveralModes
 from ..samplers.approximate.run import sample_approximately
 from ..samplers.approximate.scope import predicted
 from ..samplers.importance import IMPORTANCE_LIMIT
-from ..samplers.marginal_sampling import sample_marginal
+from ..samplers.marginal_sampling import UNWEIGHED, flag, sample_marginal
 from ..samplers.nuts import require_run
 from ..samplers.probes import marginal_probes
 from ..samplers.target import Target
@@ -83,11 +83,9 @@ def _by_the_best_method(call: Call, run: dict[str, Any], parts: Partitions | Non
         found = str(error)
         if not parts:
             warn(f"{found}. The untouched model is sampled instead.")
-    if isinstance(declined, SeveralModes):
-        warn(
-            "The posterior has several modes, and NUTS does not move between them, so the draws "
-            "may lack some or give them the wrong weights. Narrow the priors."
-        )
+    weighed = isinstance(found, Posterior) and found.log_evidence is not None
+    if isinstance(declined, SeveralModes) and not weighed:
+        flag(UNWEIGHED)
     if isinstance(found, Posterior):
         return replace(found, method=f"{found.method}, since {declined}") if declined else found
     if parts:

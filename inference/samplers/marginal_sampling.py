@@ -30,11 +30,11 @@ _MOST_THINNING = 16  # proposals for each draw
 _WARMUP, _WARMUP_DEPTH = 400, 5
 
 _UNFINISHED = "the search for modes did not finish"
-_UNWEIGHED = "the chains do not cover the modes in proportion"
+UNWEIGHED = "the chains do not cover the modes in proportion"
 _WARNINGS = {
     _UNFINISHED: "The search for modes was still finding new ones, or ripples too fine to resolve, "
     "when it ended, so the posterior may lack some, and no evidence is given.",
-    _UNWEIGHED: "The posterior has several modes, and NUTS does not move between them, so the "
+    UNWEIGHED: "The posterior has several modes, and NUTS does not move between them, so the "
     "draws may lack some or give them the wrong weights.",
 }
 _ADVICE = "Narrow the priors, or remove a symmetry with a positive or ordered prior."
@@ -105,12 +105,12 @@ def sample_marginal(
         if trial.passes and not cut:
             found = Chains(trial.draws, pareto_k=trial.k_hat)
             evidence = (None, None) if doubt else importance.evidence(trial.ratios)
-            method = trial.describe(len(landscape.modes)) + _flag(doubt)
+            method = trial.describe(len(landscape.modes)) + flag(doubt)
             return Run(found, method, *evidence)
         why = f"importance sampling had k̂ = {trial.k_hat:.2f} and efficiency {trial.efficiency:.0%}"
         why = "importance sampling cut off a heavy tail" if cut else why
     if not target.collapsed.plan.differentiable:
-        _flag(doubt or _UNWEIGHED * (len(landscape.modes) > 1))
+        flag(doubt or UNWEIGHED * (len(landscape.modes) > 1))
         return "importance sampling failed, and the block is too large for NUTS on the marginal"
     if in_memory and len(landscape.modes) < 2 and whole_is_quicker(target.collapsed, seed):
         return f"{why}, and the whole model is quicker than its marginal"
@@ -124,16 +124,16 @@ def sample_marginal(
     if not crosses_between(points, landscape.modes) or passes_a_peak(
         target.density, target.prior.far, points, effort, rng
     ):
-        doubt = doubt or _UNWEIGHED
+        doubt = doubt or UNWEIGHED
     block = {
         name: x.reshape(chains, draws, *x.shape[1:])
         for name, x in target.block_given(joined, rng).items()
     }
     found = replace(found, draws={**found.draws, **block})
-    return Run(found, f"NUTS ({why}){_flag(doubt)}")
+    return Run(found, f"NUTS ({why}){flag(doubt)}")
 
 
-def _flag(doubt: str) -> str:
+def flag(doubt: str) -> str:
     """Warn of a doubt, if there is one, and return the words that the method's name gets."""
     if not doubt:
         return ""

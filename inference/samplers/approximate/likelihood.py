@@ -25,9 +25,11 @@ class BatchedLikelihood:
         example = [np.zeros((*shape, batch)) for shape in shapes]
         single = _with_slopes(joint, [np.zeros(shape) for shape in shapes])
         self.work = single.only(single.outputs[:1]).work
-        both = trace(jax.vmap(single.traced, -1, -1), *example)[0].folded()
-        self._both = Repeated(both, *example)
-        self._logs = Repeated(both.only(both.outputs[:1]), *example)
+        many = trace(jax.vmap(single.traced, -1, -1), *example)[0].folded()
+        self._logs, self._both, self._by_terms = (
+            Repeated(many.only(many.outputs[part]), *example)
+            for part in (slice(1), slice(2), slice(1, 3))
+        )
 
     def expect(self, count: int, *, slopes: bool) -> None:
         """Compile the function if that pays over so many further points."""
@@ -36,6 +38,10 @@ class BatchedLikelihood:
     def __call__(self, values: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
         """The log density, and its gradient in the predictors."""
         return self._in_batches(self._both, values, rows)
+
+    def slopes_by_terms(self, values: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+        """The gradient, and for each predictor the number of its rows whose slope is not zero."""
+        return self._in_batches(self._by_terms, values, rows)
 
     def logs(
         self, values: Sequence[np.ndarray], rows: np.ndarray, apply: Apply | None = None
@@ -57,7 +63,7 @@ class BatchedLikelihood:
 
 
 def _with_slopes(joint: Joint, example: list[np.ndarray]) -> Program:
-    """The log density and its gradient in the predictors, at one point."""
+    """At one point: the log density, and what `BatchedLikelihood.slopes_by_terms` gives."""
     analysis, program = joint.analysis, joint.analysis.likelihood.program
     constants = {v: analysis.program.constants[v] for v in program.constants}
     sites = dict(zip(analysis.shapes, program.inputs, strict=False))
@@ -65,9 +71,17 @@ def _with_slopes(joint: Joint, example: list[np.ndarray]) -> Program:
     program = replace(program, inputs=inputs, constants=constants).folded()
     shapes = {str(v): shape for v, shape in analysis.likelihood.predictors.items()}
 
-    def log_density(*given: Any) -> Any:
-        predictors = as_sites(taken(given[-1], joint.predictor_rows), shapes).values()
-        return sum(program.traced(*given[:-1], *predictors), jnp.zeros(()))
+    def log_density(rows: Any, values: Sequence[Any]) -> Any:
+        return sum(program.traced(*values, *as_sites(rows, shapes).values()), jnp.zeros(()))
 
-    both = jax.value_and_grad(log_density, len(example) - 1)
-    return without_repeats(trace(both, *example)[0], *example)
+    def results(*given: Any) -> list[Any]:
+        *values, distinct = given
+        logs, slopes = jax.value_and_grad(log_density)(
+            taken(distinct, joint.predictor_rows), values
+        )
+        terms = [slopes, (slopes != 0).astype(float)]
+        if len(distinct) < len(slopes):
+            terms = [jax.ops.segment_sum(x, joint.predictor_rows, len(distinct)) for x in terms]
+        return [logs, *terms]
+
+    return without_repeats(trace(results, *example)[0], *example)

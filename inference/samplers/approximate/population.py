@@ -54,6 +54,7 @@ class Population:
             if slowest < _SLOWEST:
                 return trace
             self._require_hope(slowest * thinning)
+            self._refit(np.hstack(trace.setting.points).T)  # a tail may be what holds chains up
             thinning *= 2
 
     def _warm_up(self) -> float:

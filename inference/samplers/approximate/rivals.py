@@ -65,10 +65,11 @@ def is_concave(
     places = _places(_FINE if density.has_few_terms else density.batch)
     for start in range(0, len(places) - 1, density.batch - 1):
         part = places[start : start + density.batch]
-        slopes = density.likelihood([x[..., : len(part)] for x in values], means + sds * part)[1]
-        # Where a probability is clipped at its bound, the slope drops to zero without another mode.
-        pulls = np.where(slopes == 0, np.nan, slopes) * sds
-        if (np.diff(pulls) > _ROUNDING * (1 + np.abs(pulls[:, 1:]))).any():
+        given = [x[..., : len(part)] for x in values], means + sds * part
+        slopes, terms = density.likelihood.slopes_by_terms(*given)
+        rises = np.diff(slopes * sds) > _ROUNDING * (1 + np.abs(slopes * sds)[:, 1:])
+        # Where a probability is clipped at its bound, its slope drops to zero without another mode.
+        if (rises & (np.diff(terms) == 0)).any():
             return False
     return True
 

@@ -46,12 +46,15 @@ def sample_approximately(
     """
     rng, density = np.random.default_rng(seed), JointDensity(joint)
     # Plain importance sampling searches a small model for all its modes, and gives its evidence.
-    small = density.space.k + density.size <= importance.IMPORTANCE_LIMIT
+    k, size = density.space.k, density.space.k + density.size
+    small = size <= (_MOST_BENT if k else importance.IMPORTANCE_LIMIT)
+    if 2 * k > size and size <= importance.IMPORTANCE_LIMIT and density.space.intricate:
+        raise Unsuited("few of the parameters enter linearly")
     with np.errstate(all="ignore"), progress_bar(desc="fit", progress=progress) as bar:
         proposer, pilot = _piloted(_first_proposer(density, small, rng), rng, bar.update)
         if found := _independently(proposer, pilot, chains, draws, rng, bar.update):
             return found, proposer.approximation
-        if small and not (density.space.k and density.space.k + density.size > _MOST_BENT):
+        if small:
             raise Unsuited("a Gaussian approximation was too rough")
         density.likelihood.expect(_GRADIENTS * chains * draws, slopes=True)
         population = Population(proposer, rng, bar.update)
@@ -92,8 +95,6 @@ def _independently(
 
 
 def _first_proposer(density: JointDensity, small: bool, rng: np.random.Generator) -> Proposer:
-    if small and density.space.intricate and density.size < density.space.k:
-        raise Unsuited("few of the parameters enter linearly")
     fitter = Fitter(density.size, density.joint.predictors.height, rng)
     costly = small and density.likelihood.work > _COSTLY
     if costly and not is_concave(*at_the_origin(density), fitter, rng):
