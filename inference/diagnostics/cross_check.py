@@ -5,16 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpyro.distributions import constraints
 from numpyro.infer import MCMC
 
-from ..model.call import Call, float64
+from ..model.call import Call, float64, messages
 from ..model.discrete import summed_out
 from ..model.labels import entry_labels
+from ..model.missing import unwrap
 from ..model.replay import MAX_VALUES, Draws, require_room, size_of
 from ..posteriors.fitted import Fitted
 from ..posteriors.solution import Solution
 from ..samplers.chains import Chains
 from ..samplers.convergence import MIN_ESS
+from ..samplers.funnels import without_funnels
 from ..samplers.nuts import Sampler, require_run
 from ..samplers.scouts import Cloud, Missed, missed_mode
 from .check import Check
@@ -26,6 +29,7 @@ _APART = 2.0  # a remoteness that the tails of one mode seldom reach
 _ACCEPT = 0.8  # NumPyro's own target for the acceptance rate
 # An inconclusive run is repeated with these lengths, and after divergences with these targets.
 _REPEATS = [(4 * DRAWS, 0.95), (16 * DRAWS, 0.99)]
+_RARE = 0.001  # a share of divergences that is not worth the shorter steps
 _COSTLY_STEPS = 100  # leapfrog steps a transition, at which the longest run takes many minutes
 _THINNED = 1000  # draws of a chain, which are plenty to whiten by and to outline a mode
 # A closed form gives each of four reference chains the most draws that fit in this many values,
@@ -62,14 +66,14 @@ def check_posterior(
         samples = read_samples(samples, {site: call.sites[site].shape for site in latent})
     reference = _reference(solution, size, seed)
     joined, labels = join(reference, latent), entry_labels(named, latent)
-    exact = {}
+    known = {"implied": _implied(named, latent)} if samples is None else {}
     if solution.chains is None:
         for name, values in [("mean", result.mean), ("sd", result.std)]:
-            exact[name] = np.concatenate([np.ravel(values[site]) for site in latent])
+            known[name] = np.concatenate([np.ravel(values[site]) for site in latent])
 
     def check(found: Chains) -> Check:
         diverged = int(np.sum(found.stats.get("diverging", 0)))
-        verdict = judge(join(found.draws, latent), joined, labels, divergences=diverged, **exact)
+        verdict = judge(join(found.draws, latent), joined, labels, divergences=diverged, **known)
         return Check(*verdict, result, found, call if needs_rows else None)
 
     if samples is not None:
@@ -86,10 +90,22 @@ def check_posterior(
     )
 
 
+def _implied(call: Call, sites: tuple[str, ...]) -> np.ndarray:
+    """Which entries are the diagonal of a correlation's Cholesky factor, which its rows fix."""
+    trace, parts = messages(call), []
+    for site in sites:
+        shape, support = call.sites[site].shape, unwrap(trace[site]["fn"])[0].support
+        marks = support is constraints.corr_cholesky and np.eye(shape[-1], dtype=bool)
+        parts.append(np.broadcast_to(marks, shape).ravel())
+    return np.concatenate(parts)
+
+
 def sampler_near(call: Call, reference: Draws) -> Sampler:
     """NUTS on the user's model, whitened by the result's draws."""
+    near = _thinned(reference)
+    model = without_funnels(call, near)
     with float64(call):
-        return Sampler(call.run, warmup=WARMUP, near=_thinned(reference))
+        return Sampler(model, warmup=WARMUP, near=near)
 
 
 def check_by_sampling(
@@ -131,17 +147,18 @@ def check_by_sampling(
     for attempt, (longer, accept) in enumerate(_REPEATS if draws is None else []):
         table = outcome.table
         # No run mends the result's own draws, and one four times as long gives four times the ESS.
-        hopeless = table["result_ess"].min() < MIN_ESS or (
-            attempt > 0
-            and (table["ess"].min() < MIN_ESS / 4 or found.stats["n_steps"].mean() > _COSTLY_STEPS)
+        own, theirs = table["ess"].min(), table["result_ess"].min()
+        spent = (
+            own < MIN_ESS / 4 or own > 2 * theirs or found.stats["n_steps"].mean() > _COSTLY_STEPS
         )
+        hopeless = theirs < MIN_ESS or (attempt > 0 and spent)
         if (
             outcome.verdict != "inconclusive"
             or hopeless
             or longer * chains * len(table) > MAX_VALUES
         ):
             break
-        found, outcome = run(longer, accept if found.stats["diverging"].any() else _ACCEPT)
+        found, outcome = run(longer, accept if found.stats["diverging"].mean() > _RARE else _ACCEPT)
     return outcome
 
 

@@ -88,11 +88,13 @@ def judge(
     mean: np.ndarray | None = None,
     sd: np.ndarray | None = None,
     divergences: int = 0,
+    implied: np.ndarray | None = None,
 ) -> Judgement:
     """Compare `draws` with draws of the result, both of shape (chain, draw, parameter).
 
     The reference may be Markov chains or independent draws, of any length from a few hundred.
     Where the result's `mean` and `sd` are exact, pass them: they are then tested themselves.
+    `implied` marks parameters that are curved functions of others. They are only tested singly.
     """
     size = draws.shape[-1]
     labels = [f"x[{i}]" for i in range(size)] if labels is None else list(labels)
@@ -107,10 +109,13 @@ def judge(
             known = None if exact is None else exact[:, index]
             columns, found = _marginal_gaps(sides, index, known, rounding)
             tables.append(pd.DataFrame(columns))
-            for kind, gaps in [*found.items(), *_joint_gaps(sides, index, rounding)]:
+            free = slice(None) if implied is None else ~implied[index]
+            jointly = _joint_gaps([x[free] for x in sides], index[free], rounding)
+            for kind, gaps in [*found.items(), *jointly]:
                 parts[kind].append(gaps)
         if len(blocks) > 1:  # one more block ties the others together
             index = np.linspace(0, size - 1, BLOCK).astype(int)
+            index = index if implied is None else index[~implied[index]]
             sides = [by_parameter(x[..., index]) for x in (draws, reference)]
             for kind, gaps in _joint_gaps(sides, index, rounding):
                 parts[kind].append(gaps)
@@ -162,7 +167,7 @@ def _decide(
         if np.isfinite(_KINDS[kind].tolerance) and not np.all(reach < 1):
             return "inconclusive", (
                 "No test fails, but Monte Carlo error is too large to rule out a difference: "
-                f"{describe(kind, reach)}. Use more draws."
+                f"{describe(kind, reach)}. Use more draws, also in a sampled fit."
             )
     despite = f", although {divergences:,} of their transitions diverged" if divergences else ""
     return "agree", (

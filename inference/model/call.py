@@ -314,6 +314,14 @@ def float64(call: Call) -> Iterator[None]:
         yield
 
 
+def messages(call: Call) -> dict[str, dict[str, Any]]:
+    """NumPyro's trace, of which only the structure may be read, and no value."""
+    found: dict[str, dict[str, Any]] = {}
+    with float64(call):
+        jax.eval_shape(lambda: found.update(call.trace({})))
+    return found
+
+
 def _place(argument: Argument, at: np.ndarray) -> str:
     """Such as "row 3, column 'age'", for an error message."""
     if len(at) > 2:

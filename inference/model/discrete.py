@@ -10,7 +10,7 @@ import numpyro
 from numpyro import handlers
 
 from ..tracing.compiled import compile_with_data
-from .call import Call, float64
+from .call import Call, float64, messages
 from .hiding import run_without
 from .replay import Draws
 
@@ -23,7 +23,7 @@ def summed_out(call: Call) -> Call:
     """The model of the continuous latent sites alone, with a factor for their whole density."""
     if not (names := discrete_sites(call)):
         return call
-    for name, site in _messages(call).items():
+    for name, site in messages(call).items():
         if name in names and not site["fn"].has_enumerate_support:
             raise ValueError(
                 f"the latent site {name!r} is discrete, and its values cannot be listed to sum "
@@ -46,7 +46,7 @@ def summed_out(call: Call) -> Call:
 
 def can_be_drawn(call: Call) -> bool:
     """Whether `with_discrete_sites` works. NumPyro cannot draw them in a model with a scan."""
-    return not any(site.get("_control_flow_done") for site in _messages(call).values())
+    return not any(site.get("_control_flow_done") for site in messages(call).values())
 
 
 def with_discrete_sites(call: Call, chains: Draws, seed: int) -> dict[str, np.ndarray]:
@@ -91,7 +91,7 @@ def _enumerable(call: Call) -> Callable[[], Any]:
 
 def _first_free_axis(call: Call) -> int:
     """To the left of every plate's. A batch axis without a plate would be summed over wrongly."""
-    sites = [site for site in _messages(call).values() if site["type"] == "sample"]
+    sites = [site for site in messages(call).values() if site["type"] == "sample"]
     axes = {site["name"]: {frame.dim for frame in site["cond_indep_stack"]} for site in sites}
     for site in sites:
         own = call.sites[site["name"]]
@@ -104,11 +104,3 @@ def _first_free_axis(call: Call) -> int:
                 "summed out only if every axis has one. Add a numpyro.plate, or .to_event()."
             )
     return min((axis for found in axes.values() for axis in found if axis), default=0) - 1
-
-
-def _messages(call: Call) -> dict[str, dict[str, Any]]:
-    """NumPyro's trace, of which only the structure may be read."""
-    found: dict[str, dict[str, Any]] = {}
-    with float64(call):
-        jax.eval_shape(lambda: found.update(call.trace({})))
-    return found

@@ -193,8 +193,14 @@ def _try(
     kept = points[held.ravel()]
     if thinning > 1:  # the block is drawn only at the points that are kept
         values = _evaluate(target, kept, rng, progress)[1]
-        held = np.arange(held.size).reshape(held.shape)
-    found = {name: values.pop(name)[held] for name in target.collapsed.analysis.shapes}
+    else:
+        values = {name: values.pop(name)[held.ravel()] for name in list(values)}
+        stays = np.flatnonzero(np.diff(held.ravel(), prepend=-1) == 0)
+        if target.collapsed.size:  # it is drawn afresh where a chain stays put
+            for name, x in _evaluate(target, kept[stays], rng, progress)[1].items():
+                values[name][stays] = x
+    shapes = target.collapsed.analysis.shapes
+    found = {name: values[name].reshape(held.shape + values[name].shape[1:]) for name in shapes}
     return _Trial(found, kept, proposed, ratios, pareto_k(ratios), thinning)
 
 
