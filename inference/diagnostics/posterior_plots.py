@@ -90,6 +90,11 @@ def _entry(chains: Chains, sites: tuple[str, ...], at: int) -> tuple[str, int, n
     return sites[which], position, values.reshape(*values.shape[:2], -1)[..., position]
 
 
+def _sites_in(chains: Chains, post: Fitted) -> tuple[str, ...]:
+    """The latent sites, but for the discrete ones if these are the chains of a check."""
+    return tuple(site for site in post.solution.latent if site in chains.draws)
+
+
 def _chains_of(check: Check) -> Chains:
     if check.chains is None or not isinstance(check.result, Fitted):
         raise ValueError("this plot takes the Check that cross_check gives for a Posterior")
@@ -102,14 +107,14 @@ def densities(check: Check) -> Figure:
     most come first."""
     chains, solution, worst = _chains_of(check), check.result.solution, worst_rows(check, PANELS)
     fig, axes = panels(list(check.table.index[worst]))
-    marginals = cache(solution.marginal)
+    marginals, sites = cache(solution.marginal), _sites_in(chains, check.result)
     for ax, at in zip(axes, worst, strict=True):
-        site, position, draws = _entry(chains, solution.latent, at)
+        site, position, draws = _entry(chains, sites, at)
         if solution.chains is None:
             marginal = marginals(site)
             own = np.array([np.ravel(marginal.ppf(level))[position] for level in TAILS])
         else:
-            own = _entry(solution.chains, solution.latent, at)[2]
+            own = _entry(solution.chains, sites, at)[2]
         ends = np.concatenate([np.quantile(x, TAILS) for x in (draws, own)])
         edges = np.histogram_bin_edges(ends[np.isfinite(ends)], BINS)
         face = {"color": ORANGE, "alpha": 0.5, "linewidth": 0, "label": "MCMC"}
@@ -160,7 +165,7 @@ def ranks(result: Fitted | Check) -> Figure:
     chains = _chains_of(result) if isinstance(result, Check) else post.solution.chains
     if chains is None:
         raise ValueError("a closed form has no chains; plot cross_check(posterior) instead")
-    sites = post.solution.latent
+    sites = _sites_in(chains, post)
     if isinstance(result, Check):
         sizes = result.table["ess"].to_numpy()
     else:

@@ -54,7 +54,8 @@ class Call:
         self, priors: Mapping[str, Any] | None, masked: bool, enumerating: bool = False
     ) -> Any:
         args, kwargs = assembled(self.names, self.positional, self.arguments)
-        missing = MaskMissing(self.has_gaps, self.observed_partner, enumerating)
+        has_gaps = self._has_gaps_in_any_step if enumerating else self.has_gaps
+        missing = MaskMissing(has_gaps, self.observed_partner, enumerating)
         with missing if masked else nullcontext(), _Supply(priors):
             return self.watch.as_fitted(self.model)(*args, **kwargs)
 
@@ -256,7 +257,11 @@ class Call:
             return np.asarray(value).dtype.kind == "f" and bool(np.isnan(value).any())
         arrays = [a.value for a in self.arguments.values() if isinstance(a.value, np.ndarray)]
         gaps = (a.size == value.size and a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
-        return value.dtype.kind == "f" and any(gaps) and site in self._sites_with_nan
+        return value.dtype.kind == "f" and any(gaps) and site in self.sites_with_nan
+
+    def _has_gaps_in_any_step(self, site: str, value: Any) -> bool:
+        """To sum over a scan, NumPyro splits its first steps off under a prefix."""
+        return site.replace("_PREV_", "") in self.sites_with_nan
 
     def observed_partner(self, site: str) -> str | None:
         """For a latent site that `obs_mask` made, the observed one."""
@@ -269,7 +274,7 @@ class Call:
         return pairs
 
     @cached_property
-    def _sites_with_nan(self) -> set[str]:
+    def sites_with_nan(self) -> set[str]:
         def look() -> dict[str, Any]:
             sites = self.trace({}, masked=False).values()
             return {

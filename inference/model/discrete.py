@@ -10,6 +10,7 @@ import numpyro
 from numpyro import handlers
 
 from ..tracing.compiled import compile_with_data
+from ..tracing.program import evaluate, trace
 from .call import Call, float64, messages
 from .hiding import run_without
 from .replay import Draws
@@ -23,12 +24,8 @@ def summed_out(call: Call) -> Call:
     """The model of the continuous latent sites alone, with a factor for their whole density."""
     if not (names := discrete_sites(call)):
         return call
-    for name, site in messages(call).items():
-        if name in names and not site["fn"].has_enumerate_support:
-            raise ValueError(
-                f"the latent site {name!r} is discrete, and its values cannot be listed to sum "
-                "over them. Give it a Categorical prior, or pass its observed values."
-            )
+    _require_listed(call, names)
+    _require_fixed_supports(call, names)
     if len(names) == len(call.named("latent")):
         raise ValueError(
             f"every latent site is discrete, as {names[0]!r} is, so there is nothing for a sampler "
@@ -41,6 +38,7 @@ def summed_out(call: Call) -> Call:
             f"the latent site {names[0]!r} is discrete. Install funsor, which sums such sites out, "
             "or write the sum yourself with a Mixture distribution."
         ) from None
+    call.sites_with_nan  # noqa: B018  # it runs the model, which would upset funsor in mid-run
     return Call(partial(_continuous_part, call, _first_free_axis(call)), (), 0, {})
 
 
@@ -70,6 +68,47 @@ def with_discrete_sites(call: Call, chains: Draws, seed: int) -> dict[str, np.nd
         found = compile_with_data(every, draws, 0, effort=1)(draws, int(seed))
     found = {name: x.reshape(shape + x.shape[1:]) for name, x in found.items()} | dict(chains)
     return {name: found[name] for name in call.named("latent")}
+
+
+def _require_listed(call: Call, names: list[str]) -> None:
+    """funsor sums over 0, 1, 2 and so on, whatever a site's own values are."""
+    for name, site in messages(call).items():
+        if name in names and not site["fn"].has_enumerate_support:
+            raise ValueError(
+                f"the latent site {name!r} is discrete, and its values cannot be listed to sum "
+                "over them. Give it a Categorical prior, or pass its observed values."
+            )
+
+    def lowest() -> dict[str, Any]:
+        sites = call.trace({})
+        return {name: getattr(sites[name]["fn"].support, "lower_bound", 0) for name in names}
+
+    with float64(call):
+        bounds = evaluate(lowest)
+    if shifted := [name for name in names if bounds[name].any()]:
+        raise ValueError(
+            f"the values of the discrete site {shifted[0]!r} do not start at 0, and NumPyro would "
+            "sum over the wrong ones. Let it start at 0, and add the offset in the model."
+        )
+
+
+def _require_fixed_supports(call: Call, names: list[str]) -> None:
+    """A continuous site has one value for all values of the discrete ones."""
+
+    def bounds(*values: Any) -> dict[str, Any]:
+        sites = call.trace(dict(zip(names, values, strict=True)))
+        continuous = (name for name in call.named("latent") if name not in names)
+        return {name: jax.tree.leaves(sites[name]["fn"].support) for name in continuous}
+
+    with float64(call):
+        program, supports = trace(bounds, *(np.zeros(call.sites[n].shape, int) for n in names))
+    for name, variables in supports.items():
+        read = {*variables, *(v for op in program.only(variables).ops for v in op.inputs)}
+        if not read.isdisjoint(program.inputs):
+            raise ValueError(
+                f"the support of {name!r} depends on a discrete latent site, so that site cannot "
+                "be summed out. Sample a value on a fixed support, and scale it in the model."
+            )
 
 
 def _continuous_part(call: Call, axis: int) -> None:

@@ -25,6 +25,7 @@ BLOCK_VALUES = 25_000_000  # draws times entries held at once: 200 MB
 FULL_VALUES = 100_000_000  # draws times entries, beyond which quantiles and LOO thin the draws
 FEWEST_DRAWS = 1000  # after such thinning
 MAX_ENTRIES = 2_000_000  # of a site, for quantiles and LOO
+_SUMMED = "A result whose discrete sites were summed out over a scan keeps only a factor."
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,8 @@ class _FromDraws:
         self.sites = [
             k for k, site in call.sites.items() if site.kind != "factor" and k not in known
         ]
+        if not self.sites:
+            raise ValueError(f"the model has no site to predict. {_SUMMED}")
         self._solution, self._call, self._draws = solution, call, draws
         self._moments = cache(partial(predictive_moments, call, draws))
 
@@ -213,7 +216,9 @@ def _psis(call: Call, draws: Draws) -> LeaveOneOut:
         names.append(np.full(len(entries), site))
         positions.append(entries)
     if not names:
-        raise ValueError("the model has no observation to leave out; pass its data with obs=")
+        raise ValueError(
+            f"the model has no observation to leave out; pass its data with obs=. {_SUMMED}"
+        )
     return LeaveOneOut(np.concatenate(names), np.concatenate(positions), *np.hstack(values))
 
 

@@ -11,7 +11,7 @@ from ..model.call import float64
 from . import importance
 from .chains import Chains, Run
 from .costs import whole_is_quicker
-from .coverage import crosses_between, passes_a_peak
+from .coverage import crosses_between, far_peak, passes_a_peak
 from .marginal_model import marginal_model
 from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
@@ -26,6 +26,7 @@ _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to,
 _LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
 _SPARE = 1.0  # effective proposals for each draw, where a density is smooth
 _MOST_THINNING = 16  # proposals for each draw
+_DWARFS = 10.0  # a gap in mean log density at which the lower of two modes holds no mass that shows
 # A marginal has few coordinates, most of them logs of scales, and each step of it is costly.
 _WARMUP, _WARMUP_DEPTH = 400, 5
 
@@ -61,7 +62,7 @@ class _Trial(NamedTuple):
 
     @property
     def passes(self) -> bool:
-        tail_is_safe = self.k_hat < MAX_K or self.heaviest < _LIGHT
+        tail_is_safe = self.k_hat < MAX_K or self.heaviest * self.thinning < _LIGHT
         return tail_is_safe and self.efficiency * self.thinning > _EFFICIENT
 
     def describe(self, modes: int) -> str:
@@ -115,9 +116,16 @@ def sample_marginal(
     if in_memory and len(landscape.modes) < 2 and whole_is_quicker(target.collapsed, seed):
         return f"{why}, and the whole model is quicker than its marginal"
 
-    found = _by_nuts(target, landscape, trial, seed, draws, chains, progress)
-    joined = {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
-    points = target.unconstrained(joined).reshape(chains, draws, -1)
+    by_nuts = partial(
+        _marginal_sampler(target, trial).run, seed, draws, chains, accept=0.9, progress=progress
+    )
+    found = by_nuts(starts=_shared_out(landscape, chains))
+    peak = None if landscape.modes else far_peak(target.density, _points(target, found)[0, -1])
+    if peak is not None:  # which no search has looked for
+        there = by_nuts(starts=np.tile(peak, (chains, 1)))
+        rise = there.stats["lp"].mean() - found.stats["lp"].mean()
+        found, doubt = there if rise > 0 else found, doubt or UNWEIGHED * bool(abs(rise) < _DWARFS)
+    joined, points = _joined(found), _points(target, found)
     if target.check_plan_among(np.concatenate(points)):
         return again()
     warn_if_unmixed(found)
@@ -221,27 +229,27 @@ def _evaluate(
     return logs, values
 
 
-def _by_nuts(
-    target: Target,
-    landscape: Landscape,
-    trial: _Trial | None,
-    seed: int,
-    draws: int,
-    chains: int,
-    progress: bool | None,
-) -> Chains:
-    """NUTS on the marginal, with the chains shared out over the modes by their mass."""
-    near, starts, modes = None, None, landscape.modes
+def _marginal_sampler(target: Target, trial: _Trial | None) -> Sampler:
+    near = None
     if trial is not None and trial.efficiency > _HOPELESS:
         near = {name: np.concatenate(trial.draws[name]) for name in target.collapsed.sampled}
-    if len(modes) > 1 or landscape.floors:
-        chosen = np.searchsorted(np.cumsum(shares(modes)), (np.arange(chains) + 0.5) / chains)
-        starts = np.array([modes[n].point for n in chosen])
+    model = partial(marginal_model, target.collapsed)
     with float64(target.collapsed.analysis.call):
-        sampler = Sampler(
-            partial(marginal_model, target.collapsed),
-            near=near,
-            warmup=_WARMUP,
-            warmup_depth=_WARMUP_DEPTH,
-        )
-    return sampler.run(seed, draws, chains, accept=0.9, progress=progress, starts=starts)
+        return Sampler(model, near=near, warmup=_WARMUP, warmup_depth=_WARMUP_DEPTH)
+
+
+def _shared_out(landscape: Landscape, chains: int) -> np.ndarray | None:
+    """Starts for the chains in the modes, by their mass."""
+    if len(modes := landscape.modes) < 2 and not landscape.floors:
+        return None
+    chosen = np.searchsorted(np.cumsum(shares(modes)), (np.arange(chains) + 0.5) / chains)
+    return np.array([modes[n].point for n in chosen])
+
+
+def _joined(found: Chains) -> dict[str, np.ndarray]:
+    return {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
+
+
+def _points(target: Target, found: Chains) -> np.ndarray:
+    """The chains in unconstrained coordinates."""
+    return target.unconstrained(_joined(found)).reshape(*found.stats["lp"].shape, -1)

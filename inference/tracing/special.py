@@ -29,7 +29,7 @@ def _primitive(function: Callable[..., Any], *slopes: Callable[..., Any]) -> Pri
         lambda *x: jax.core.ShapedArray(np.broadcast_shapes(*(v.shape for v in x)), x[0].dtype)
     )
     mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
-    batching.defbroadcasting(primitive)
+    (batching.defbroadcasting if len(slopes) > 1 else batching.defvectorized)(primitive)
     ad.defjvp2(primitive, *(lambda g, *x, slope=slope: g * slope(*x) for slope in slopes))
     return primitive
 

@@ -11,7 +11,7 @@ import pytest
 from numpyro.contrib.control_flow import scan
 from scipy import stats
 
-from ppl_inference import cross_check, fit, load, nuts
+from ppl_inference import cross_check, fit, load, nuts, plots
 
 Y = np.array([-0.3, 2.4, 1.1, np.nan, 3.0, 0.2])
 MOVES = np.array([[0.9, 0.1], [0.3, 0.7]])
@@ -60,11 +60,13 @@ def test_a_mixture_matches_the_sum_over_all_assignments(backend, tmp_path):
 
 
 def test_a_hidden_markov_model_gives_its_continuous_sites():
-    y = Y[~np.isnan(Y)]
+    y = jnp.asarray(Y)
     before = np.pad(np.array(list(product([0, 1], repeat=len(y)))), [(0, 0), (1, 0)])[:, :-1]
-    evidence, mean, _ = by_brute_force(y, lambda s: MOVES[before, s].prod(1))
+    evidence, mean, _ = by_brute_force(Y, lambda s: MOVES[before, s].prod(1))
     post = fit(chain, y)
     assert list(post.mean) == ["mean"]
+    with pytest.raises(ValueError, match="summed out over a scan"):
+        post.predict()
     assert post.mean["mean"] == pytest.approx(mean, abs=0.05)
     assert post.log_evidence == pytest.approx(evidence, abs=0.03)
 
@@ -72,6 +74,9 @@ def test_a_hidden_markov_model_gives_its_continuous_sites():
 @pytest.mark.slow
 def test_the_cross_check_samples_the_continuous_sites():
     check = cross_check(fit(mixture, Y))
+    assert [ax.get_title("left") or ax.get_title() for ax in plots.densities(check).axes] == [
+        "mean"
+    ]
     assert (check.verdict, list(check.table.index)) == ("agree", ["mean"])
 
 
@@ -83,6 +88,18 @@ def test_what_cannot_be_summed_out_is_refused(monkeypatch):
 
     with pytest.raises(ValueError, match="'z' has an axis without a plate"):
         fit(without_a_plate, Y)
+
+    def shifted():
+        k = numpyro.sample("k", dist.DiscreteUniform(1, 4))
+        numpyro.sample("x", dist.Normal(k))
+
+    def moving_support():
+        numpyro.sample("x", dist.Pareto(2.0 - numpyro.sample("z", dist.Bernoulli(0.5)), 3))
+
+    with pytest.raises(ValueError, match="'k' do not start at 0"):
+        fit(shifted)
+    with pytest.raises(ValueError, match="the support of 'x' depends on a discrete"):
+        fit(moving_support)
     with pytest.raises(ValueError, match="every latent site is discrete"):
         fit(lambda: numpyro.sample("k", dist.Bernoulli(0.5)))
     monkeypatch.setitem(sys.modules, "numpyro.contrib.funsor", None)

@@ -39,3 +39,5 @@ def test_the_slopes_are_those_of_jax():
     assert len(program.ops) < 20
     found = evaluate(jax.grad(lambda a, b: program.traced(a, b)[0], (0, 1)), A, B)
     np.testing.assert_allclose(found, evaluate(jax.grad(total, (0, 1)), A, B), rtol=1e-10)
+    batch = evaluate(jax.vmap(program.traced), np.stack([A, B]), np.stack([B, A]))[0]
+    np.testing.assert_allclose(batch, [evaluate(total, A, B), evaluate(total, B, A)], rtol=1e-11)

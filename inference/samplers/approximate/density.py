@@ -39,14 +39,13 @@ class JointDensity:
 
     Attributes:
         sums: orthonormal rows, on which the block's coordinates are held at zero.
-        width: the entries of one point's largest array.
         batch: the number of points that are evaluated together.
     """
 
     def __init__(self, joint: Joint) -> None:
         self.joint, self.size = joint, joint.size
         self.residuals, self.predictors = MixedRows(joint.system), MixedRows(joint.predictors)
-        self.width = width = max(joint.predictors.height, joint.size)
+        width = max(joint.predictors.height, joint.size)
         self.batch = int(
             np.clip(_CHAINS_OF_ONE_ENTRY / np.sqrt(width), _FEWEST_CHAINS, _MOST_CHAINS)
         )

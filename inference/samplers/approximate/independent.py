@@ -14,7 +14,6 @@ from .proposer import Proposer
 
 _TAILS = 8  # degrees of freedom for each coordinate, at which a Student-t loses next to nothing
 _SPARE = 1.3  # effective proposals for each draw
-_WIDE = 800  # entries, from which proposals are most of a fit's time, and half as many are made
 _FAR_OUT = 4.0  # sds
 
 
@@ -30,15 +29,14 @@ class Proposals(NamedTuple):
     def efficiency(self) -> float:
         return float(np.nan_to_num(importance.efficiency(self.ratios)))
 
-    def thinning(self, draws: int, width: int) -> int:
+    def thinning(self, draws: int) -> int:
         """The proposals for each of so many draws, so that about half of those are effective.
 
         A chain holds a proposal for about its weight over the mean weight. The heaviest lies far
         out in some entry, and by itself would double that entry's error if it were held too long.
         """
         heaviest = np.exp(self.ratios.max() - special.logsumexp(self.ratios)) * len(self.ratios)
-        spare = _SPARE if width < _WIDE else _SPARE / 2
-        wanted = max(spare / max(self.efficiency, 1 / draws), heaviest * _FAR_OUT / np.sqrt(draws))
+        wanted = max(_SPARE / max(self.efficiency, 1 / draws), heaviest * _FAR_OUT / np.sqrt(draws))
         return int(np.ceil(min(draws, wanted)))
 
     def picked(self, places: np.ndarray) -> Proposals:

@@ -74,12 +74,10 @@ def _independently(
 ) -> Run | None:
     """Metropolis chains over independent proposals, thinned until none is held for long."""
     density, length, thinning = proposer.density, max(draws, -(-_FEWEST // chains)), 0
-    if (
-        made.thinning(chains * length, density.width) >= _MOST_THINNING
-    ):  # further proposals only show it worse
+    if made.thinning(chains * length) >= _MOST_THINNING:  # further proposals only show it worse
         return None
     while True:
-        thinning = max(thinning, made.thinning(chains * length, density.width))
+        thinning = max(thinning, made.thinning(chains * length))
         count = chains * length * thinning
         if thinning > _MOST_THINNING or count * density.size > _MOST_VALUES:
             return None
