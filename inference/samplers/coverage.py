@@ -13,8 +13,6 @@ from .sweeps import grid, resolve, sweep, widen
 
 _UNSEEN = 0.01  # the share of the mass that the chains together may have left out
 _UNSEEN_BY_ONE = 0.2  # likewise for one chain, which may pass small modes by chance
-_STRIDES = np.arange(0, 30, 1.5)  # along an axis, which span thirteen decades of a scale
-_VALLEY = 3.0  # a depth in log density that chains seldom cross
 _FEWEST = 8  # places on a line, however many lines there are
 
 
@@ -26,21 +24,6 @@ def crosses_between(chains: np.ndarray, modes: Sequence[Mode]) -> bool:
     unseen = np.array([distances(chain, modes).min(1) > radius for chain in chains])
     mass = shares(modes)
     return bool(unseen.all(0) @ mass < _UNSEEN and (unseen @ mass).max() < _UNSEEN_BY_ONE)
-
-
-def far_peak(density: Density, through: np.ndarray) -> np.ndarray | None:
-    """The highest point beyond a valley on the long lines through a draw, if it may have mass.
-
-    A heavy-tailed prior lets a scale grow a millionfold where a column's units call for it.
-    """
-    k = len(through)
-    steps = np.vstack([np.eye(k), -np.eye(k)])[:, None] * _STRIDES[:, None]
-    heights = density((through + steps).reshape(-1, k)).reshape(2 * k, -1)
-    lowest = np.minimum.accumulate(np.where(np.isfinite(heights), heights, np.inf), 1)
-    beyond = heights > lowest + _VALLEY
-    rises = np.where(beyond, heights - heights[0, 0], -np.inf)
-    best = np.unravel_index(rises.argmax(), rises.shape)
-    return through + steps[best] if rises[best] > np.log(_UNSEEN) else None
 
 
 def passes_a_peak(

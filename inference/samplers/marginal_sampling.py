@@ -11,12 +11,13 @@ from ..model.call import float64
 from . import importance
 from .chains import Chains, Run
 from .costs import whole_is_quicker
-from .coverage import crosses_between, far_peak, passes_a_peak
+from .coverage import crosses_between, passes_a_peak
 from .marginal_model import marginal_model
 from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
 from .psis import MAX_K, pareto_k
 from .search import Effort, Landscape, search, shares
+from .sweeps import far_peak
 from .tails import cuts_a_tail, require_falling
 from .target import Target
 
@@ -83,7 +84,8 @@ def sample_marginal(
     if whole and target.has_solver:
         return "a solver in the model could crawl at the far points that a search for modes tries"
     rng, trial = np.random.default_rng(seed), None
-    effort, landscape = Effort.at_cost(target.width, target.intricate), Landscape([], [], True)
+    effort = Effort.at_cost(target.width, target.intricate)._replace(far=not target.has_solver)
+    landscape = Landscape([], [], True)
     why = f"{target.k} sampled parameters are too many for importance sampling"
     if target.k <= importance.IMPORTANCE_LIMIT:
         why = "importance sampling found no mode"
@@ -120,8 +122,9 @@ def sample_marginal(
         _marginal_sampler(target, trial).run, seed, draws, chains, accept=0.9, progress=progress
     )
     found = by_nuts(starts=_shared_out(landscape, chains))
-    peak = None if landscape.modes else far_peak(target.density, _points(target, found)[0, -1])
-    if peak is not None:  # which no search has looked for
+    unsearched = effort.far and not landscape.modes
+    peak = far_peak(target.density, _points(target, found)[0, -1]) if unsearched else None
+    if peak is not None:
         there = by_nuts(starts=np.tile(peak, (chains, 1)))
         rise = there.stats["lp"].mean() - found.stats["lp"].mean()
         found, doubt = there if rise > 0 else found, doubt or UNWEIGHED * bool(abs(rise) < _DWARFS)

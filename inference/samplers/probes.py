@@ -12,6 +12,7 @@ from ..model.call import float64
 from ..model.self_check import Probe
 from ..rows.collapsed import Collapsed
 from ..rows.joint import Joint
+from ..tracing.distinct import without_repeats
 from ..tracing.program import Program, trace
 from .target import Target
 
@@ -50,4 +51,6 @@ def rest_of(joint: Joint, like: Mapping[str, np.ndarray]) -> Program:
             return log_density(joint.rest, (), {}, given)[0], joint.coefficients(given)
 
     with float64(joint.analysis.call):
-        return trace(prior_and_coefficients, *map(np.array, like.values()))[0]
+        example = [np.array(x) for x in like.values()]
+        # The samplers work without the repeats, so that is what the self-check must see.
+        return without_repeats(trace(prior_and_coefficients, *example)[0], *example)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from .modes import Density, Mode, climb, distances, is_new
-from .sweeps import UNMOVED, Line, ascend, bulk, grid, quantiles, resolve, sweep, widen
+from .sweeps import UNMOVED, Line, ascend, bulk, far_peak, grid, quantiles, resolve, sweep, widen
 
 MAX_MODES = 256  # that a proposal covers; its cost grows with their number
 _NEGLIGIBLE = 10.0  # in log mass below the largest mode: under one draw in 20,000
@@ -35,6 +35,7 @@ class Effort(NamedTuple):
     glance: int  # places on each line of the first look
     limit: int  # evaluations in all
     intricate: bool  # whether a narrow mode may hide anywhere, with no sign of it elsewhere
+    far: bool = True  # whether extreme values may be tried, at which a solver could crawl
     strict: bool = False  # whether the limit also stops a climb, as into a funnel's neck
 
     def beside_nuts(self) -> Effort:
@@ -125,6 +126,9 @@ class _Search:
         self._climb(np.vstack([points[order[ranks]], alone[np.argsort(-reached)[: _STARTS // 2]]]))
         if not self.modes:
             return bool(len(order))
+        peak = far_peak(self.density, self._real()[0].point) if self._effort.far else None
+        if peak is not None:
+            self._climb(peak[None])
         best = self._real()[0]
         lines = self._lines(best, range(len(best.point)), self._effort.glance)
         if self._effort.intricate:

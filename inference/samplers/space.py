@@ -37,10 +37,8 @@ class Space:
             self._at = Batched(at, np.zeros(self.k), **batching)
         # Without a block these operations are all of a point's cost, so each one's entries count.
         self.own_width = self._at.width if joint.size else 2 * self._at.single.work
-
-    @property
-    def has_solver(self) -> bool:
-        return any(loops_until_done(op.eqn) for op in self._at.single.ops)
+        ops = *self._at.single.ops, *joint.analysis.likelihood.program.ops
+        self.has_solver = any(loops_until_done(op.eqn) for op in ops)
 
     def at(self, points: np.ndarray) -> Iterator[list[np.ndarray]]:
         """By batches: the log density of all that does not read the block, φ, and the sites."""

@@ -48,7 +48,7 @@ class Compiled(NamedTuple):
     def __call__(self, *args: Any) -> Any:
         with self.turn, jax.enable_x64(True):
             found = self.executable.result()([*self.data, *jax.tree.leaves(args)])
-            return jax.tree.structure(self.shapes).unflatten(map(np.asarray, found))
+            return jax.tree.unflatten(jax.tree.structure(self.shapes), map(np.asarray, found))
 
 
 def compile_with_data(function: Callable[..., Any], *example: Any, effort: int = 3) -> Compiled:

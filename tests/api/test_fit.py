@@ -433,14 +433,15 @@ def test_a_small_model_with_a_solver_is_not_searched():
     assert "solver" in marginal_sampling.sample_marginal(target, True, 0, 1000, 4, False)
 
 
-def test_a_horseshoe_reaches_a_column_in_tiny_units():
+@pytest.mark.parametrize("columns", [3, 17])
+def test_a_horseshoe_reaches_a_column_in_tiny_units(columns):
     def horseshoe(X, y):
         scales = numpyro.sample("scales", dist.HalfCauchy(0.1).expand([X.shape[1]]))
         w = numpyro.sample("w", dist.Normal(0, scales))
         numpyro.sample("y", dist.Normal(X @ w, numpyro.sample("sd", dist.HalfNormal(2))), obs=y)
 
     rng = np.random.default_rng(3)
-    X = rng.normal(size=(80, 17))
+    X = rng.normal(size=(80, columns))
     y = 2 * X[:, 0] + rng.normal(size=80)
-    post = fit(horseshoe, X * np.r_[1e-5, np.ones(16)], y, draws=300, chains=2)
-    assert post.mean["w"][0] * 1e-5 == pytest.approx(X[:, 0] @ y / (X[:, 0] @ X[:, 0]), abs=0.1)
+    post = fit(horseshoe, X * np.r_[1e-6, np.ones(columns - 1)], y, draws=300, chains=2)
+    assert post.mean["w"][0] * 1e-6 == pytest.approx(X[:, 0] @ y / (X[:, 0] @ X[:, 0]), abs=0.1)

@@ -7,6 +7,7 @@ import numpy as np
 from ..coverage import passes_a_peak
 from ..modes import Mode, distances
 from ..search import Effort, search
+from ..sweeps import VALLEY, far_peak
 from ..tails import require_falling
 from .density import Unsuited
 from .gaussian import Approximation, Conditional, free_part
@@ -18,7 +19,6 @@ _REACH = 300.0  # sds of the approximation, out to which the block is looked at
 _ROUNDING = 1e-6  # of a term's slope, or in nats for each sd
 _CLIMBS = 40  # steps, in which a scout can double its stride out to that reach and come back
 _LOWER = 10.0  # in log density, below which another mode holds no mass that shows
-_VALLEY = 3.0  # a depth in log density that chains seldom cross
 _COARSE, _FINE = 128, 1024  # places on a line
 _MOST_COLOURS = 64  # sets of coordinates that get a line each
 _FAR, _HEAVY = 10.0, 0.005  # sds that the chains seldom pass, and a mass there that would be missed
@@ -44,7 +44,7 @@ def require_one_mode_of_sites(
         several = not complete or len(modes) != 1 or distances(mode.point[None], modes) > _SAME + k
     else:
         cloud = mode.point + 2 * rng.standard_normal((_CLOUD, k)) @ mode.root.T
-        several = passes_a_peak(
+        several = far_peak(marginal, mode.point) is not None or passes_a_peak(
             marginal, prior.far, np.vstack([cloud, mode.point])[None], effort, rng
         )
     if several:
@@ -101,7 +101,7 @@ def require_light_lines(approximation: Approximation, mode: Mode, rng: np.random
             at = places[side]
             heights = cumulative_trapezoid(pulls[:, side], at, initial=0)
             rises = heights - np.fmin.accumulate(heights, 1)
-            if ((heights > -_LOWER) & (rises > _VALLEY)).any():
+            if ((heights > -_LOWER) & (rises > VALLEY)).any():
                 raise SeveralModes("the likelihood has several modes")
             masses = np.nan_to_num(np.exp(heights) * np.abs(np.gradient(at)))
             heavy |= (masses[:, np.abs(at) > _FAR].sum(1) > _HEAVY * masses.sum(1)).any()
@@ -131,7 +131,7 @@ def require_one_mode_of_block(
     for share in 0.25, 0.5, 0.75:
         between = share * place.u + (1 - share) * place.u[:, :1]
         lowest = np.minimum(lowest, _heights(place_at(approximation, given, between)))
-    if ((heights > heights[0] - _LOWER) & (lowest < lower_end - _VALLEY)).any():
+    if ((heights > heights[0] - _LOWER) & (lowest < lower_end - VALLEY)).any():
         raise SeveralModes("the likelihood has several modes")
 
 

@@ -48,6 +48,8 @@ def sample_approximately(
     # Plain importance sampling searches a small model for all its modes, and gives its evidence.
     k, size = density.space.k, density.space.k + density.size
     small = size <= (_MOST_BENT if k else importance.IMPORTANCE_LIMIT)
+    if density.space.has_solver:
+        raise Unsuited("a solver sets the predictors")
     if 2 * k > size and size <= importance.IMPORTANCE_LIMIT and density.space.intricate:
         raise Unsuited("few of the parameters enter linearly")
     with np.errstate(all="ignore"), progress_bar(desc="fit", progress=progress) as bar:
