@@ -1,5 +1,6 @@
 """Sample the sites outside the Gaussian block, with the block integrated out."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -27,6 +28,7 @@ _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to,
 _LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
 _SPARE = 1.0  # effective proposals for each draw, where a density is smooth
 _MOST_THINNING = 16  # proposals for each draw
+_RETURNED = 2.0  # sds from the first chains, within which later ones have come back to them
 _DWARFS = 10.0  # a gap in mean log density at which the lower of two modes holds no mass that shows
 # A marginal has few coordinates, most of them logs of scales, and each step of it is costly.
 _WARMUP, _WARMUP_DEPTH = 400, 5
@@ -122,12 +124,9 @@ def sample_marginal(
         _marginal_sampler(target, trial).run, seed, draws, chains, accept=0.9, progress=progress
     )
     found = by_nuts(starts=_shared_out(landscape, chains))
-    unsearched = effort.far and not landscape.modes
-    peak = far_peak(target.density, _points(target, found)[0, -1]) if unsearched else None
-    if peak is not None:
-        there = by_nuts(starts=np.tile(peak, (chains, 1)))
-        rise = there.stats["lp"].mean() - found.stats["lp"].mean()
-        found, doubt = there if rise > 0 else found, doubt or UNWEIGHED * bool(abs(rise) < _DWARFS)
+    if effort.far and not landscape.modes:
+        found, rivalled = _with_far_peak(target, found, by_nuts)
+        doubt = doubt or UNWEIGHED * rivalled
     joined, points = _joined(found), _points(target, found)
     if target.check_plan_among(np.concatenate(points)):
         return again()
@@ -247,6 +246,21 @@ def _shared_out(landscape: Landscape, chains: int) -> np.ndarray | None:
         return None
     chosen = np.searchsorted(np.cumsum(shares(modes)), (np.arange(chains) + 0.5) / chains)
     return np.array([modes[n].point for n in chosen])
+
+
+def _with_far_peak(
+    target: Target, found: Chains, by_nuts: Callable[..., Chains]
+) -> tuple[Chains, bool]:
+    """These chains, or higher ones from a far peak. Also whether the others hold real mass."""
+    points = _points(target, found)
+    if (peak := far_peak(target.density, points[0, -1])) is None:
+        return found, False
+    there = by_nuts(starts=np.tile(peak, (len(points), 1)))
+    gaps = np.median(_points(target, there), 1) - np.median(points, (0, 1))
+    if (np.abs(gaps) <= _RETURNED * points.std((0, 1))).all():
+        return found, False
+    rise = there.stats["lp"].mean() - found.stats["lp"].mean()
+    return there if rise > 0 else found, bool(abs(rise) < _DWARFS)
 
 
 def _joined(found: Chains) -> dict[str, np.ndarray]:
