@@ -23,12 +23,18 @@ def test_a_fit_agrees_and_weights_a_hundredth_off_disagree(model):
     check, short = cross_check(fit, chains=2, draws=2000), {"chains": 1, "draws": 100}
     assert check.verdict == "agree", check.reason
     assert cross_check(replace(fit, laplacian=1.01 * fit.laplacian), **short).verdict == "disagree"
+    order = np.roll(np.arange(6), 1)
+    permuted = replace(fit, laplacian=fit.laplacian[order][:, order])
+    assert cross_check(permuted, **short).verdict == "disagree"
 
 
-def test_a_large_graph_is_sampled_by_neighbourhoods():
+@pytest.mark.parametrize(
+    "model", [graph_factor_analysis, pytest.param(smooth_signals, marks=pytest.mark.slow)]
+)
+def test_a_large_graph_is_sampled_by_neighbourhoods(model):
     signals = problems.with_gaps(problems.on_a_tree(np.random.default_rng(0), 80, 64, 0.8), 0.005)
     signals *= np.geomspace(1, 9, 64)
-    fit = learn_graph(graph_factor_analysis, signals)
+    fit = learn_graph(model, signals)
     check = cross_check(fit)
     assert check.verdict == "agree" and f"of the {len(fit.edges)} edges" in check.reason
     assert cross_check(problems.with_moved_edges(fit, 0.05)).verdict == "disagree"
