@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..model.batches import Batches
 from ..model.call import Call
+from ..model.discrete import summed_out
 from ..posteriors.fitted import Fitted
 from ..posteriors.sampled import Sampled
 from ..samplers.chains import Chains
@@ -42,9 +43,8 @@ class Check:
 
         if self.chains is None or self.call is None:
             raise ValueError("only the check of a Posterior keeps its chains")
-        return to_arviz(
-            Fitted(Sampled(self.call, self.chains), Batches(self.call), "nuts"), **options
-        )
+        call = summed_out(self.call)  # the chains hold no discrete site
+        return to_arviz(Fitted(Sampled(call, self.chains), Batches(call), "nuts"), **options)
 
     def __repr__(self) -> str:
         return f"Check: {self.verdict}. {self.reason}"

@@ -74,7 +74,7 @@ def check_posterior(
     def check(found: Chains) -> Check:
         diverged = int(np.sum(found.stats.get("diverging", 0)))
         verdict = judge(join(found.draws, latent), joined, labels, divergences=diverged, **known)
-        return Check(*verdict, result, found, call if needs_rows else None)
+        return Check(*verdict, result, found, named if needs_rows else None)
 
     if samples is not None:
         return check(samples)

@@ -78,6 +78,8 @@ def test_the_cross_check_samples_the_continuous_sites():
         "mean"
     ]
     assert (check.verdict, list(check.table.index)) == ("agree", ["mean"])
+    assert check.call.named("observed") == ("y",)  # by which a report tests the model's fit
+    assert list(check.to_arviz().posterior.data_vars) == ["mean"]
 
 
 def test_what_cannot_be_summed_out_is_refused(monkeypatch):
