@@ -19,7 +19,7 @@ from .priors import PriorPoints
 
 
 class Space:
-    """A point holds the k unconstrained values of the sampled sites. Nothing is compiled."""
+    """A point holds the k unconstrained values of the sampled sites."""
 
     def __init__(self, joint: Joint, **batching: int) -> None:
         call, self._has_block = joint.analysis.call, bool(joint.size)
