@@ -14,6 +14,7 @@ from ..errors import warn
 from ..model import replay
 from ..model.call import Call
 from ..model.labels import axis_labels
+from ..model.left_out import given_the_rest
 from ..posteriors.fitted import Fitted
 from ..samplers.nuts import require_run
 from . import priors
@@ -114,7 +115,7 @@ def _log_densities(
 
     def densities(trace: replay.Trace, _: Any) -> dict[str, Any]:
         found = {
-            "log_likelihood": {site: replay.log_likelihood(trace[site]) for site in observed},
+            "log_likelihood": {site: given_the_rest(call, trace, site)[0] for site in observed},
             "log_prior": priors.log_prior(trace, latent) if with_prior else {},
         }
         return {group: terms for group, terms in found.items() if terms}

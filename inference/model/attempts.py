@@ -1,6 +1,7 @@
 """Try a model on made-up data, which it is free to refuse."""
 
 import traceback
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -23,7 +24,7 @@ MODEL_ERRORS = (
 def attempt[T](probe: Callable[[], T]) -> T | None:
     """The result of a run on made-up data, or None if the model does not take such data."""
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return probe()
     except ModelChangedError:
         raise

@@ -34,7 +34,8 @@ def choose_predicted_block(
 ) -> tuple[tuple[str, ...], dict[str, str], Likelihood]:
     """The same for a block that other densities may read through linear predictors.
 
-    Its sites may have any prior on the reals, which is then one of those densities.
+    Its sites may have any prior on the reals, which is then one of those densities. Only the
+    sites outside it get a reason.
     """
     latent = list(model.shapes)
     bounded = [name for name in latent if not model.sites[name].about.on_the_reals]
@@ -49,8 +50,7 @@ def choose_predicted_block(
         likelihood, own = likelihood_over(model, block)
         against = _with_dropped(against, [*objections, *own], model.shapes)
         if against.keys().isdisjoint(block):
-            why = "linear wherever it is used, so a Gaussian approximation proposes it"
-            return block, {name: against.get(name, why) for name in latent}, likelihood
+            return block, dict(against), likelihood
 
 
 def _not_gaussian(

@@ -1,6 +1,7 @@
 """Sum discrete latent sites out with funsor, as NumPyro's NUTS does, and draw them afterwards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 import numpyro
 from numpyro import handlers
+from numpyro.primitives import Messenger
 
 from ..tracing.compiled import compile_with_data
 from ..tracing.program import evaluate, trace
@@ -38,8 +40,8 @@ def summed_out(call: Call) -> Call:
             f"the latent site {names[0]!r} is discrete. Install funsor, which sums such sites out, "
             "or write the sum yourself with a Mixture distribution."
         ) from None
-    call.sites_with_nan  # noqa: B018  # it runs the model, which would upset funsor in mid-run
-    return Call(partial(_continuous_part, call, _first_free_axis(call)), (), 0, {})
+    _first_free_axis(call)  # it refuses an axis without a plate
+    return Call(partial(_continuous_part, call), (), 0, {})
 
 
 def can_be_drawn(call: Call) -> bool:
@@ -103,28 +105,36 @@ def _require_fixed_supports(call: Call, names: list[str]) -> None:
     with float64(call):
         program, supports = trace(bounds, *(np.zeros(call.sites[n].shape, int) for n in names))
     for name, variables in supports.items():
-        read = {*variables, *(v for op in program.only(variables).ops for v in op.inputs)}
-        if not read.isdisjoint(program.inputs):
+        if not program.only(variables).variables.isdisjoint(program.inputs):
             raise ValueError(
                 f"the support of {name!r} depends on a discrete latent site, so that site cannot "
                 "be summed out. Sample a value on a fixed support, and scale it in the model."
             )
 
 
-def _continuous_part(call: Call, axis: int) -> None:
+def summed_density(call: Call, values: Mapping[str, Any], change: Messenger | None = None) -> Any:
+    """The log density at values of the continuous sites. `change` is a handler for the model."""
     from numpyro.contrib.funsor import enum, log_density
 
+    axis = _first_free_axis(call)
+    with handlers.block():
+        return log_density(enum(_enumerable(call, change), axis), (), {}, values)[0]
+
+
+def _continuous_part(call: Call) -> None:
     continuous = set(call.named("latent")) - set(discrete_sites(call))
     values = run_without(call, set(call.sites) - continuous, continuous)
-    with handlers.block():
-        total, _ = log_density(enum(_enumerable(call), axis), (), {}, values)
-    numpyro.factor("_summed_out", total)
+    numpyro.factor("_summed_out", summed_density(call, values))
 
 
-def _enumerable(call: Call) -> Callable[[], Any]:
+def _enumerable(call: Call, change: Messenger | None = None) -> Callable[[], Any]:
     from numpyro.contrib.funsor import config_enumerate
 
-    model = partial(call.run, enumerating=True)
+    def model() -> None:
+        with change or nullcontext():
+            call.run(enumerating=True)
+
+    call.sites_with_nan  # noqa: B018  # it runs the model, which would upset funsor in mid-run
     return config_enumerate(handlers.seed(model, np.zeros(2, np.uint32)))
 
 

@@ -83,16 +83,10 @@ def _predictors_of(
     """Those that the density needs. An ordinal site, for one, also holds cutpoints − η."""
     given = {v for argument in arguments if argument in sources for v in sources[argument][0]}
     kept: list[int] = []
-    for variable in sorted(given & _variables(program.only([density]))):
-        if not _variables(program.cut(kept).only([variable])).isdisjoint(
-            sources.keys() & set(program.inputs)
-        ):
+    for variable in sorted(given & program.only([density]).variables):
+        if program.cut(kept).only([variable]).variables & sources.keys() & set(program.inputs):
             kept.append(variable)
     return kept
-
-
-def _variables(program: Program) -> set[int]:
-    return {*program.outputs, *(v for op in program.ops for v in op.inputs)}
 
 
 def _sources(program: Program, names: Sequence[str | None]) -> dict[int, _Source]:

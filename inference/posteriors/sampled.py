@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from ..model import replay
 from ..model.batches import Batches
 from ..model.call import Call
+from ..model.left_out import given_the_rest
 from ..model.missing import unwrap
 from ..model.replay import Draws, Replayer, Trace
 from ..samplers.chains import Chains
@@ -210,7 +211,7 @@ def _psis(call: Call, draws: Draws) -> LeaveOneOut:
             continue
 
         def terms(trace: Trace, key: jax.Array, n: int, site: str = site) -> Any:
-            return replay.log_likelihood(trace[site]), _probability_below(trace[site], key, n)
+            return given_the_rest(call, trace, site, partial(_probability_below, key=key, n=n))
 
         values += [leave_one_out(*block) for block in _by_blocks(call, draws, terms, entries)]
         names.append(np.full(len(entries), site))

@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import biject_to, constraints, transforms
 from numpyro.primitives import Messenger
 
-from ..model.call import Call, float64
+from ..model.call import Call, float64, messages
 from ..model.missing import unwrap
 from ..model.replay import Draws
 from ..tracing.program import evaluate
@@ -46,6 +46,19 @@ def without_funnels(call: Call, near: Draws) -> Callable[[], Any]:
             if np.isfinite(power).all() and (power * np.log(sds).std(0) > _NARROWING).any():
                 powers[name] = power
     return _Following(call.run, powers)
+
+
+def following(call: Call) -> list[str]:
+    """The latent normal sites whose spread may be set by other latent sites."""
+    sites = messages(call)
+    bases = {n: unwrap(sites[n]["fn"])[0] for n in call.named("latent") if _can_follow(sites[n])}
+    spreads = {n: x.scale if type(x) is dist.Normal else x.scale_tril for n, x in bases.items()}
+    return [name for name, spread in spreads.items() if isinstance(spread, jax.core.Tracer)]
+
+
+def non_centred(call: Call) -> Callable[[], Any]:
+    """The model, with each of those sites as mean + sd · coordinate."""
+    return _Following(call.run, dict.fromkeys(following(call), np.ones(())))
 
 
 def _can_follow(site: dict[str, Any]) -> bool:

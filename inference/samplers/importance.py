@@ -67,10 +67,12 @@ class Mixture(NamedTuple):
     def by_component(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each component's weighted log density at each point, and the squared distances."""
         k, dof = self.centres.shape[1], self.dof[:, None]
-        squares = ((np.linalg.inv(self.roots) @ (points - self.centres[:, None]).mT) ** 2).sum(1)
+        inverses = np.linalg.inv(self.roots)
+        white = (inverses.reshape(-1, k) @ points.T).reshape(len(inverses), k, len(points))
+        white -= inverses @ self.centres[..., None]  # a proposal counts both from a mode
+        squares = np.einsum("ckn,ckn->cn", white, white)
         size = np.log(np.diagonal(self.roots, 0, 1, 2)).sum(1) - np.log(self.weights)
-        constant = gammaln((dof + k) / 2) - gammaln(dof / 2) - k / 2 * np.log(dof * np.pi)
-        return constant - size[:, None] - (dof + k) / 2 * np.log1p(squares / dof), squares
+        return student_t_logs(squares, dof, k) - size[:, None], squares
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self.by_component(points)[0], 0)
@@ -264,3 +266,9 @@ def evidence(log_ratios: np.ndarray) -> tuple[float, float]:
     return float(logsumexp(log_ratios) - np.log(n)), float(
         np.sqrt(max(1 / efficiency(log_ratios) - 1, 0) / n)
     )
+
+
+def student_t_logs(squares: np.ndarray, dof: np.ndarray | float, size: int) -> np.ndarray:
+    """The log density of a standard Student-t of `size` dimensions, at these squared distances."""
+    constant = gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(dof * np.pi)
+    return constant - (dof + size) / 2 * np.log1p(squares / dof)

@@ -1,6 +1,5 @@
 """Sample the sites outside the Gaussian block, with the block integrated out."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,12 +12,13 @@ from . import importance
 from .chains import Chains, Run
 from .costs import whole_is_quicker
 from .coverage import crosses_between, passes_a_peak
+from .far_peaks import FarScales, far_peak, with_far_peaks
+from .funnels import following
 from .marginal_model import marginal_model
 from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
 from .psis import MAX_K, pareto_k
 from .search import Effort, Landscape, search, shares
-from .sweeps import far_peak
 from .tails import cuts_a_tail, require_falling
 from .target import Target
 
@@ -27,13 +27,13 @@ _EFFICIENT = 0.25  # effective proposals for each draw, which leaves 1,000 of th
 _HOPELESS = 0.03  # an efficiency at which the draws say too little to adapt to, or to start from
 _LIGHT = 1 / 200  # if no draw holds this share of the weight, the tail that k̂ describes is harmless
 _SPARE = 1.0  # effective proposals for each draw, where a density is smooth
+_FEW = 8  # values, in which larger pilots can still find the mass beside a single mode
 _MOST_THINNING = 16  # proposals for each draw
-_RETURNED = 2.0  # sds from the first chains, within which later ones have come back to them
-_DWARFS = 10.0  # a gap in mean log density at which the lower of two modes holds no mass that shows
 # A marginal has few coordinates, most of them logs of scales, and each step of it is costly.
 _WARMUP, _WARMUP_DEPTH = 400, 5
 
 _UNFINISHED = "the search for modes did not finish"
+_FAR_SCALE = "a scale has a far peak, which only shows where a normal site follows it"
 UNWEIGHED = "the chains do not cover the modes in proportion"
 _WARNINGS = {
     _UNFINISHED: "The search for modes was still finding new ones, or ripples too fine to resolve, "
@@ -109,6 +109,8 @@ def sample_marginal(
         cut = cuts_a_tail(target.density, trial.proposed, trial.points)
         if trial.passes and not cut:
             found = Chains(trial.draws, pareto_k=trial.k_hat)
+            if in_memory and _lacks_a_far_scale(target, found):
+                return _FAR_SCALE
             evidence = (None, None) if doubt else importance.evidence(trial.ratios)
             method = trial.describe(len(landscape.modes)) + flag(doubt)
             return Run(found, method, *evidence)
@@ -124,12 +126,20 @@ def sample_marginal(
         _marginal_sampler(target, trial).run, seed, draws, chains, accept=0.9, progress=progress
     )
     found = by_nuts(starts=_shared_out(landscape, chains))
+    points = found.as_points(target.unconstrained)
     if effort.far and not landscape.modes:
-        found, rivalled = _with_far_peak(target, found, by_nuts)
+        found, points, rivalled = with_far_peaks(
+            found,
+            points,
+            target.density,
+            lambda visited: far_peak(target.density, visited[-1], visited),
+            lambda starts: (there := by_nuts(starts=starts), there.as_points(target.unconstrained)),
+        )
         doubt = doubt or UNWEIGHED * rivalled
-    joined, points = _joined(found), _points(target, found)
     if target.check_plan_among(np.concatenate(points)):
         return again()
+    if in_memory and _lacks_a_far_scale(target, found):
+        return _FAR_SCALE
     warn_if_unmixed(found)
     if not crosses_between(points, landscape.modes) or passes_a_peak(
         target.density, target.prior.far, points, effort, rng
@@ -137,7 +147,7 @@ def sample_marginal(
         doubt = doubt or UNWEIGHED
     block = {
         name: x.reshape(chains, draws, *x.shape[1:])
-        for name, x in target.block_given(joined, rng).items()
+        for name, x in target.block_given(found.joined, rng).items()
     }
     found = replace(found, draws={**found.draws, **block})
     return Run(found, f"NUTS ({why}){flag(doubt)}")
@@ -149,6 +159,13 @@ def flag(doubt: str) -> str:
         return ""
     warn(f"{_WARNINGS[doubt]} {_ADVICE}")
     return f", though {doubt}"
+
+
+def _lacks_a_far_scale(target: Target, found: Chains) -> bool:
+    """The search moves one coordinate at a time, and a sampled normal site holds its scale back."""
+    call = target.collapsed.analysis.call
+    centred = target.prior.unbounded.any() and set(following(call)) & set(target.collapsed.sampled)
+    return bool(centred) and FarScales(call).are_missed_by(found)
 
 
 def _best_trial(
@@ -164,6 +181,7 @@ def _best_trial(
     trial: _Trial | None = None
     # NUTS cannot weigh several modes, so there it is worth making many proposals for each draw.
     rough = len(landscape.modes) > 1 or bool(landscape.floors)
+    persists = len(landscape.modes) > 1 or (rough and target.k <= _FEW)
     for boost in (1, 2, 4):
         failed = None if trial is None else trial.proposed
         try:
@@ -179,7 +197,7 @@ def _best_trial(
         # On a rough density, one heavy draw marks a place that the proposal has yet to cover.
         if trial.passes and (trial.heaviest < _LIGHT or not rough):
             break
-        if trial.efficiency < _HOPELESS and not rough:
+        if trial.efficiency < _HOPELESS and not persists:
             break
     return trial
 
@@ -246,27 +264,3 @@ def _shared_out(landscape: Landscape, chains: int) -> np.ndarray | None:
         return None
     chosen = np.searchsorted(np.cumsum(shares(modes)), (np.arange(chains) + 0.5) / chains)
     return np.array([modes[n].point for n in chosen])
-
-
-def _with_far_peak(
-    target: Target, found: Chains, by_nuts: Callable[..., Chains]
-) -> tuple[Chains, bool]:
-    """These chains, or higher ones from a far peak. Also whether the others hold real mass."""
-    points = _points(target, found)
-    if (peak := far_peak(target.density, points[0, -1])) is None:
-        return found, False
-    there = by_nuts(starts=np.tile(peak, (len(points), 1)))
-    gaps = np.median(_points(target, there), 1) - np.median(points, (0, 1))
-    if (np.abs(gaps) <= _RETURNED * points.std((0, 1))).all():
-        return found, False
-    rise = there.stats["lp"].mean() - found.stats["lp"].mean()
-    return there if rise > 0 else found, bool(abs(rise) < _DWARFS)
-
-
-def _joined(found: Chains) -> dict[str, np.ndarray]:
-    return {name: x.reshape(-1, *x.shape[2:]) for name, x in found.draws.items()}
-
-
-def _points(target: Target, found: Chains) -> np.ndarray:
-    """The chains in unconstrained coordinates."""
-    return target.unconstrained(_joined(found)).reshape(*found.stats["lp"].shape, -1)

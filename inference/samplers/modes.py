@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+DOMINANT = np.log(1000)  # a mode with so many times the mass leaves the other none that shows
+
 Density = Callable[[np.ndarray], np.ndarray]
 
 _STEPS = np.array([1 / 256, 1 / 16, 1 / 3, 1.0, 3.0, 12.0])  # tried along each Newton direction

@@ -9,22 +9,18 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from numpyro import handlers
-from numpyro.distributions.transforms import biject_to
-from numpyro.infer import init_to_uniform
 from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy, unconstrain_fn
+from numpyro.infer.util import ParamInfo
 
 from ..errors import require_counts, warn
 from ..model.call import Call, float64
 from ..model.indices import require_valid_indices
 from ..model.replay import Draws, require_room, size_of
 from ..tracing.compiled import compile_with_data
-from ..tracing.program import evaluate
 from .chains import Chains
 from .convergence import by_parameter, r_hat
-from .points import as_point, as_sites, site_sizes
 from .progress import progress_bar
+from .unconstrained import Unconstrained
 
 STRIDE = 25  # transitions between two looks at the progress bar and at an interrupt
 MAX_DENSE = 500  # parameters, for a dense preconditioner
@@ -85,14 +81,12 @@ class Frame(NamedTuple):
         return Frame(np.zeros(len(ones)), ones if self.factor.ndim == 1 else np.diag(ones))
 
 
-class Sampler:
+class Sampler(Unconstrained):
     """A compiled sampler of a model without arguments, which can be run again and again.
 
     `near` holds rough posterior draws of every latent site, each of shape (n, ...). The sampler
     then moves in coordinates that whiten them, and starts from twice their spread. That changes
     how fast the chains mix, and which mode they are likely to stay in.
-
-    A point holds the latent sites' unconstrained values, joined in the order of `shapes`.
     """
 
     def __init__(
@@ -101,14 +95,11 @@ class Sampler:
         *,
         warmup: int = 1000,
         warmup_depth: int = _DEPTH,
-        dense_mass: bool = False,
         near: Draws | None = None,
     ) -> None:
-        self._model = lambda: handlers.seed(model, 0)()
-        self.warmup, self._warmup_depth, self._dense_mass = warmup, warmup_depth, dense_mass
+        super().__init__(model)
+        self.warmup, self._warmup_depth = warmup, warmup_depth
         with jax.enable_x64(True):
-            self.shapes, self._values = _free_shapes(model)
-            self.size = int(site_sizes(self.shapes).sum())
             self.near = None if near is None else self.unconstrain(near)
         origin = np.zeros(self.size)
         frame = Frame(origin, origin + 1) if self.near is None else Frame.whitening(self.near)
@@ -131,7 +122,7 @@ class Sampler:
 
         `accept` is the target acceptance rate, and `starts` holds points for the first chains.
         """
-        require_run(draws, chains, self._values)
+        require_run(draws, chains, self.values_in_a_draw)
         total = -(-(self.warmup + draws) // STRIDE) * STRIDE
         generators = np.random.default_rng(seed).spawn(chains)
         stopped = Event()
@@ -174,20 +165,6 @@ class Sampler:
             made = stats["n_steps"] > 0
             yield frame.points(positions[made]), stats["lp"][made], stats["diverging"][made]
 
-    def unconstrain(self, values: Draws) -> np.ndarray:
-        """The points of draws of shape (n, ...)."""
-
-        def one(point: Draws) -> jax.Array:
-            free = unconstrain_fn(self._model, (), {}, point)
-            return as_point(free[site] for site in self.shapes)
-
-        given = {site: np.array(values[site], dtype=np.float64) for site in self.shapes}
-        return evaluate(jax.vmap(one), given)
-
-    def log_density(self, point: jax.Array) -> jax.Array:
-        """Of the model at a point, for JAX to trace."""
-        return -potential_energy(self._model, (), {}, as_sites(point, self.shapes))
-
     def _begin(self, generator: np.random.Generator, point: np.ndarray | None) -> Any:
         """A state with a finite density and gradient, at the point if it has them."""
         for attempt in range(_STARTS):
@@ -212,7 +189,6 @@ class Sampler:
         state = begin(
             start,
             self.warmup,
-            dense_mass=self._dense_mass,
             target_accept_prob=accept,
             trajectory_length=None,
             max_tree_depth=(self._warmup_depth, _DEPTH),
@@ -239,8 +215,7 @@ class Sampler:
                 "acceptance_rate": state.accept_prob,
                 "step_size": state.adapt_state.step_size,
             }
-            free = as_sites(frame.points(state.z), self.shapes)
-            values = constrain_fn(self._model, (), {}, free)
+            values = self.constrain(frame.points(state.z))
             return (state, left - stats["n_steps"]), (state.z, values, stats)
 
         (state, _), output = jax.lax.scan(transition, (state, steps), length=STRIDE)
@@ -268,28 +243,3 @@ def warn_if_unmixed(chains: Chains) -> None:
     if faults:
         advice = "Read .summary(), and reparameterise the model or ask for more draws."
         warn(f"NUTS did not mix: {'; '.join(faults[:4])}. {advice}")
-
-
-def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], int]:
-    """The unconstrained shape of each latent site, and the number of values in one draw."""
-    shapes, sizes = {}, []
-
-    def start(site: dict[str, Any]) -> Any:
-        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-            raise ValueError(
-                f"the plate {site['name']!r} is subsampled, and NUTS needs all the data. "
-                "Remove subsample_size."
-            )
-        return init_to_uniform(site)
-
-    def visit() -> None:
-        started = handlers.substitute(handlers.seed(model, 0), substitute_fn=start)
-        for name, site in handlers.trace(started).get_trace().items():
-            if site["type"] == "sample" and not site["is_observed"]:
-                shapes[name] = biject_to(site["fn"].support).inverse_shape(site["value"].shape)
-                sizes.append(site["value"].size)
-
-    jax.eval_shape(visit)
-    if not shapes:
-        raise ValueError("the model has no latent site, so there is nothing to sample")
-    return shapes, sum(sizes)

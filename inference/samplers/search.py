@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from .far_peaks import far_peak
 from .modes import Density, Mode, climb, distances, is_new
-from .sweeps import UNMOVED, Line, ascend, bulk, far_peak, grid, quantiles, resolve, sweep, widen
+from .sweeps import UNMOVED, Line, ascend, bulk, grid, quantiles, resolve, sweep, widen
 
 MAX_MODES = 256  # that a proposal covers; its cost grows with their number
 _NEGLIGIBLE = 10.0  # in log mass below the largest mode: under one draw in 20,000
@@ -126,8 +127,7 @@ class _Search:
         self._climb(np.vstack([points[order[ranks]], alone[np.argsort(-reached)[: _STARTS // 2]]]))
         if not self.modes:
             return bool(len(order))
-        peak = far_peak(self.density, self._real()[0].point) if self._effort.far else None
-        if peak is not None:
+        if self._effort.far and (peak := far_peak(self.density, self._real()[0].point)) is not None:
             self._climb(peak[None])
         best = self._real()[0]
         lines = self._lines(best, range(len(best.point)), self._effort.glance)

@@ -33,9 +33,7 @@ _PROBED = 4  # one in so many places in a tail is nudged
 _BULK = (0.16, 0.5, 0.84)  # the quantiles of a normal's mean and of one sd either way
 _BEYOND = 6.0  # sds by which a grid passes its ends, so that a mode at one shows as a peak
 _OUTWARDS = np.linspace(-8, 8, 13)  # whose sinh reaches 1,500 sds
-_STRIDES = np.arange(0, 30, 1.5)  # along an axis, which span thirteen decades of a scale
 VALLEY = 3.0  # a depth in log density that chains seldom cross
-_SHALLOW = 10.0  # below a point; a far peak may rise as much once the other coordinates follow
 _ZOOMS = 3  # each six times as fine, so that the last is within a twentieth of the distance
 
 
@@ -168,21 +166,6 @@ def ascend(density: Density, through: np.ndarray, sds: np.ndarray) -> tuple[np.n
             points.append(line.points(line.places[[at]])[0])
             heights.append(line.heights[at])
     return np.array(points), np.array(heights)
-
-
-def far_peak(density: Density, through: np.ndarray) -> np.ndarray | None:
-    """The highest point beyond a valley on the long lines through a point, if it may have mass.
-
-    A heavy-tailed prior lets a scale grow a millionfold where a column's units call for it.
-    """
-    k = len(through)
-    steps = np.vstack([np.eye(k), -np.eye(k)])[:, None] * _STRIDES[:, None]
-    heights = density((through + steps).reshape(-1, k)).reshape(2 * k, -1)
-    lowest = np.minimum.accumulate(np.where(np.isfinite(heights), heights, np.inf), 1)
-    beyond = heights > lowest + VALLEY
-    rises = np.where(beyond, heights - heights[0, 0], -np.inf)
-    best = np.unravel_index(rises.argmax(), rises.shape)
-    return through + steps[best] if rises[best] > -_SHALLOW else None
 
 
 def resolve(

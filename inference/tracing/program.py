@@ -123,6 +123,11 @@ class Program:
         narrow = np.float16, np.float32
         return any(v.aval.dtype in narrow for op in self.operations() for v in op.eqn.outvars)
 
+    @property
+    def variables(self) -> set[int]:
+        """Those that are read or returned."""
+        return {*self.outputs, *(v for op in self.ops for v in op.inputs)}
+
     def only(self, outputs: Iterable[int]) -> Program:
         """The part that these variables need."""
         outputs = list(outputs)

@@ -59,6 +59,20 @@ def test_a_mixture_matches_the_sum_over_all_assignments(backend, tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "mixture.npz").mean["z"], post.mean["z"])
 
 
+def test_loo_sums_out_a_rows_own_label():
+    def evidence(y):
+        return by_brute_force(y, lambda s: np.where(s, 0.4, 0.6).prod(1))[0]
+
+    rows = np.flatnonzero(~np.isnan(Y))
+    expected = [evidence(Y) - evidence(np.where(np.arange(6) == i, np.nan, Y)) for i in rows]
+    post = fit(mixture, Y)
+    np.testing.assert_allclose(post.loo().elpd_i, expected, atol=0.05)
+    tree = post.to_arviz(predictive=False)
+    means = tree.posterior["mean"].values[..., None]
+    densities = 0.6 * stats.norm.pdf(Y, 0, 0.8) + 0.4 * stats.norm.pdf(Y, means, 0.8)
+    np.testing.assert_allclose(tree.log_likelihood["y"], np.log(densities[..., rows]), rtol=1e-9)
+
+
 def test_a_hidden_markov_model_gives_its_continuous_sites():
     y = jnp.asarray(Y)
     before = np.pad(np.array(list(product([0, 1], repeat=len(y)))), [(0, 0), (1, 0)])[:, :-1]

@@ -67,8 +67,7 @@ def _batch(proposer: Proposer, rng: np.random.Generator) -> Proposals:
         logs = proposal.log_density(points := proposal.sample(rng, count))
     u = rng.standard_normal((size, count)) * np.sqrt(dof / rng.chisquare(dof, count))
     squares = np.einsum("ij,ij->j", u, u)
-    logs += special.gammaln((dof + size) / 2) - special.gammaln(dof / 2)
-    logs -= size / 2 * np.log(dof * np.pi) + (dof + size) / 2 * np.log1p(squares / dof)
+    logs += importance.student_t_logs(squares, dof, size)
     given = approximation.given(density.setting(points))
     z = approximation.coordinates(given, free := free_part(given.held, u))
     # The held directions of u count as standard normal.

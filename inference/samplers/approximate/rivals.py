@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 
 from ..coverage import passes_a_peak
+from ..far_peaks import far_peak
 from ..modes import Mode, distances
 from ..search import Effort, search
-from ..sweeps import VALLEY, far_peak
+from ..sweeps import VALLEY
 from ..tails import require_falling
 from .density import Unsuited
 from .gaussian import Approximation, Conditional, free_part
