@@ -1,21 +1,23 @@
 """`fit` beside NumPyro's NUTS where the outcomes are not Gaussian.
 
 The figure is the smallest bulk ESS a second of one whole call in a fresh process, as the median of
-three seeds. NUTS gets four parallel chains in float64, and the better of two forms of the model.
+three seeds. NUTS gets four parallel chains in float64, and the form of the model that wins the first.
 """
 
 import json
 import sys
 import time
+from functools import cache
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import numpyro
-from measure import fresh, process_peak_mb, row, run_sections, smallest_ess, table
+from measure import fresh, process_peak_mb, row, run_sections, seconds, smallest_ess, table
 from outcomes import OUTCOMES, SUITE
 from problems.likelihoods import CALIBRATION, gaps
 from problems.reference import calibration
 
-from ppl_inference import fit, nuts
+from ppl_inference import cross_check, fit, nuts, report
 
 SEEDS = "0", "1", "2"
 FORMS = "centred", "non-centred"
@@ -43,11 +45,15 @@ def measure(name, method, seed, form):
     print(json.dumps([elapsed, smallest_ess(draws), peak]))
 
 
+@cache
+def _run(name, method, seed, form):
+    elapsed, ess, peak = fresh(__file__, "measure", name, method, seed, form)
+    return elapsed, ess / elapsed, peak
+
+
 def median(name, method, form, seeds=SEEDS):
     """Of the seconds, the ESS a second and the peak memory."""
-    runs = np.array([fresh(__file__, "measure", name, method, seed, form) for seed in seeds])
-    runs[:, 1] /= runs[:, 0]
-    return np.median(runs, 0).tolist()
+    return np.median([_run(name, method, seed, form) for seed in seeds], 0).tolist()
 
 
 def speed():
@@ -55,7 +61,8 @@ def speed():
     ratios = []
     for name in (problem.__name__ for problem in SUITE):
         elapsed, rate, peak = median(name, "fit", "centred")
-        peer = max(median(name, "nuts", form)[1] for form in FORMS)
+        form = max(FORMS, key=lambda form, name=name: _run(name, "nuts", SEEDS[0], form)[1])
+        peer = median(name, "nuts", form)[1]
         ratios.append(rate / peer)
         row(name, elapsed, rate, peer, ratios[-1], peak)
     row("**Geometric mean**", "", "", "", float(np.exp(np.log(ratios).mean())), "")
@@ -81,6 +88,22 @@ def accuracy():
         )
 
 
+def afterwards():
+    """What users do with a result, in seconds."""
+    table("Model", "predict", "loo", "Rows with a high k̂", "cross_check", "Verdict", "report")
+    for problem in SUITE:
+        row(problem.__name__, *_uses(fit(*problem(), progress=False)))
+
+
+def _uses(post):
+    predicting, leaving_out = seconds(lambda: post.predict().mean["y"]), seconds(post.loo)
+    high, checks = int((post.loo().pareto_k > 0.7).sum()), []
+    checking = seconds(lambda: checks.append(cross_check(post, progress=False)))
+    with TemporaryDirectory() as folder:
+        reporting = seconds(lambda: report(checks[0], f"{folder}/report.html"))
+    return predicting, leaving_out, high, checking, checks[0].verdict, reporting
+
+
 def calibrated():
     table("Simulation-based calibration, 400 runs", "Smallest p of 3 sites")
     for name, simulated in CALIBRATION.items():
@@ -91,4 +114,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["measure"]:
         measure(*sys.argv[2:])
     else:
-        run_sections({f.__name__: f for f in (speed, insteval, accuracy, calibrated)})
+        sections = speed, insteval, accuracy, afterwards, calibrated
+        run_sections({f.__name__: f for f in sections})

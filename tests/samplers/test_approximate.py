@@ -104,6 +104,23 @@ def method(request, monkeypatch):
     return request.param
 
 
+def test_weights_with_a_heavy_tail_give_no_evidence(monkeypatch):
+    assert fit(grouped, CASES["probit"][0]).log_evidence is not None
+    monkeypatch.setattr(run, "pareto_k", lambda _: 0.8)
+    assert fit(grouped, CASES["probit"][0]).log_evidence is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_missing_count_within_an_event_gives_no_warning():
+    def model(y):
+        sample(
+            "y", dist.Poisson(jnp.exp(sample("a", dist.Normal(0, 3)))).expand([3]).to_event(), obs=y
+        )
+
+    post = fit(model, GAPPY.reshape(24, 3))
+    assert post.mean["a"] == pytest.approx(np.log(np.nanmean(GAPPY)), abs=0.02)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_group_effects_and_the_evidence_match_quadrature(name, method):
     observe, log_density = CASES[name]
