@@ -1,7 +1,7 @@
 """`fit` beside NumPyro's NUTS where the outcomes are not Gaussian.
 
 The figure is the smallest bulk ESS a second of one whole call in a fresh process, as the median of
-three seeds. NUTS gets four parallel chains in float64, and the form of the model that wins the first.
+three seeds. NUTS gets four parallel chains in float64, and the form that wins with the first seed.
 """
 
 import json

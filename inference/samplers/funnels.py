@@ -19,6 +19,7 @@ from ..model.missing import unwrap
 from ..model.replay import Draws
 from ..tracing.program import evaluate
 
+_SCALED = dist.Normal, dist.StudentT, dist.Cauchy, dist.Laplace, dist.Logistic
 _DRAWS = 200  # from which the powers are taken
 _NARROWING = 0.1  # the sd of the log of an effect's sd, from which a funnel slows NUTS down
 
@@ -48,29 +49,24 @@ def without_funnels(call: Call, near: Draws) -> Callable[[], Any]:
     return _Following(call.run, powers)
 
 
-def following(call: Call) -> list[str]:
-    """The latent normal sites whose spread may be set by other latent sites."""
-    sites = messages(call)
-    bases = {n: unwrap(sites[n]["fn"])[0] for n in call.named("latent") if _can_follow(sites[n])}
-    spreads = {n: x.scale if type(x) is dist.Normal else x.scale_tril for n, x in bases.items()}
-    return [name for name, spread in spreads.items() if isinstance(spread, jax.core.Tracer)]
-
-
 def non_centred(call: Call) -> Callable[[], Any]:
-    """The model, with each of those sites as mean + sd · coordinate."""
-    return _Following(call.run, dict.fromkeys(following(call), np.ones(())))
+    """The model, with each site that can be as location + scale · coordinate."""
+    sites = messages(call)
+    names = [name for name in call.named("latent") if _can_follow(sites[name])]
+    return _Following(call.run, dict.fromkeys(names, np.ones(())))
 
 
 def _can_follow(site: dict[str, Any]) -> bool:
     """A mask or a weight would reach the Jacobian too, and a scan has its own transforms."""
     base, mask = unwrap(site["fn"])
     plain = mask is True and site["scale"] is None and not site.get("_control_flow_done")
-    return plain and type(base) in (dist.Normal, dist.MultivariateNormal)
+    return plain and type(base) in (*_SCALED, dist.MultivariateNormal)
 
 
 def _moments(site: dict[str, Any]) -> tuple[Any, Any]:
     base, shape = unwrap(site["fn"])[0], site["kwargs"]["sample_shape"] + site["fn"].shape()
-    return jnp.broadcast_to(base.mean, shape), jnp.broadcast_to(jnp.sqrt(base.variance), shape)
+    scale = base.scale if type(base) in _SCALED else jnp.sqrt(base.variance)
+    return jnp.broadcast_to(base.loc, shape), jnp.broadcast_to(scale, shape)
 
 
 class _Following(Messenger):

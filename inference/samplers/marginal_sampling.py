@@ -12,8 +12,7 @@ from . import importance
 from .chains import Chains, Run
 from .costs import whole_is_quicker
 from .coverage import crosses_between, passes_a_peak
-from .far_peaks import FarScales, far_peak, with_far_peaks
-from .funnels import following
+from .far_peaks import FarPeaks
 from .marginal_model import marginal_model
 from .nuts import Sampler, warn_if_unmixed
 from .progress import progress_bar
@@ -33,7 +32,7 @@ _MOST_THINNING = 16  # proposals for each draw
 _WARMUP, _WARMUP_DEPTH = 400, 5
 
 _UNFINISHED = "the search for modes did not finish"
-_FAR_SCALE = "a scale has a far peak, which only shows where a normal site follows it"
+_FAR_PEAK = "a peak lies far from the draws of a quicker method"
 UNWEIGHED = "the chains do not cover the modes in proportion"
 _WARNINGS = {
     _UNFINISHED: "The search for modes was still finding new ones, or ripples too fine to resolve, "
@@ -109,8 +108,8 @@ def sample_marginal(
         cut = cuts_a_tail(target.density, trial.proposed, trial.points)
         if trial.passes and not cut:
             found = Chains(trial.draws, pareto_k=trial.k_hat)
-            if in_memory and _lacks_a_far_scale(target, found):
-                return _FAR_SCALE
+            if in_memory and _lacks_a_far_peak(target, found):
+                return _FAR_PEAK
             evidence = (None, None) if doubt else importance.evidence(trial.ratios)
             method = trial.describe(len(landscape.modes)) + flag(doubt)
             return Run(found, method, *evidence)
@@ -122,35 +121,25 @@ def sample_marginal(
     if in_memory and len(landscape.modes) < 2 and whole_is_quicker(target.collapsed, seed):
         return f"{why}, and the whole model is quicker than its marginal"
 
-    by_nuts = partial(
-        _marginal_sampler(target, trial).run, seed, draws, chains, accept=0.9, progress=progress
+    found = _marginal_sampler(target, trial).run(
+        seed, draws, chains, accept=0.9, progress=progress, starts=_shared_out(landscape, chains)
     )
-    found = by_nuts(starts=_shared_out(landscape, chains))
     points = found.as_points(target.unconstrained)
-    if effort.far and not landscape.modes:
-        found, points, rivalled = with_far_peaks(
-            found,
-            points,
-            target.density,
-            lambda visited: far_peak(target.density, visited[-1], visited),
-            lambda starts: (there := by_nuts(starts=starts), there.as_points(target.unconstrained)),
-        )
-        doubt = doubt or UNWEIGHED * rivalled
     if target.check_plan_among(np.concatenate(points)):
         return again()
-    if in_memory and _lacks_a_far_scale(target, found):
-        return _FAR_SCALE
+    block = {
+        name: x.reshape(chains, draws, *x.shape[1:])
+        for name, x in target.block_given(found.joined, rng).items()
+    }
+    whole_draws = replace(found, draws={**found.draws, **block})
+    if in_memory and _lacks_a_far_peak(target, whole_draws):
+        return _FAR_PEAK
     warn_if_unmixed(found)
     if not crosses_between(points, landscape.modes) or passes_a_peak(
         target.density, target.prior.far, points, effort, rng
     ):
         doubt = doubt or UNWEIGHED
-    block = {
-        name: x.reshape(chains, draws, *x.shape[1:])
-        for name, x in target.block_given(found.joined, rng).items()
-    }
-    found = replace(found, draws={**found.draws, **block})
-    return Run(found, f"NUTS ({why}){flag(doubt)}")
+    return Run(whole_draws, f"NUTS ({why}){flag(doubt)}")
 
 
 def flag(doubt: str) -> str:
@@ -161,11 +150,11 @@ def flag(doubt: str) -> str:
     return f", though {doubt}"
 
 
-def _lacks_a_far_scale(target: Target, found: Chains) -> bool:
-    """The search moves one coordinate at a time, and a sampled normal site holds its scale back."""
-    call = target.collapsed.analysis.call
-    centred = target.prior.unbounded.any() and set(following(call)) & set(target.collapsed.sampled)
-    return bool(centred) and FarScales(call).are_missed_by(found)
+def _lacks_a_far_peak(target: Target, found: Chains) -> bool:
+    """The search's own lines suffice where it ran, and every effect is integrated out."""
+    analysis = target.collapsed.analysis
+    doubtful = target.k > importance.IMPORTANCE_LIMIT or target.prior.unbounded.any()
+    return bool(doubtful) and FarPeaks(analysis.call, analysis.block).are_missed_by(found)
 
 
 def _best_trial(

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from .far_peaks import far_peak
 from .modes import Density, Mode, climb, distances, is_new
-from .sweeps import UNMOVED, Line, ascend, bulk, grid, quantiles, resolve, sweep, widen
+from .sweeps import UNMOVED, Line, ascend, bulk, far_peak, grid, quantiles, resolve, sweep, widen
 
 MAX_MODES = 256  # that a proposal covers; its cost grows with their number
 _NEGLIGIBLE = 10.0  # in log mass below the largest mode: under one draw in 20,000
@@ -127,8 +126,11 @@ class _Search:
         self._climb(np.vstack([points[order[ranks]], alone[np.argsort(-reached)[: _STARTS // 2]]]))
         if not self.modes:
             return bool(len(order))
-        if self._effort.far and (peak := far_peak(self.density, self._real()[0].point)) is not None:
-            self._climb(peak[None])
+        if self._effort.far:
+            top = self._real()[0].point
+            around = np.array([top - self._sd, top, top + self._sd])
+            if (peak := far_peak(self.density, top, around, range(len(top)))) is not None:
+                self._climb(peak[None])
         best = self._real()[0]
         lines = self._lines(best, range(len(best.point)), self._effort.glance)
         if self._effort.intricate:

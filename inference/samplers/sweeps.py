@@ -4,6 +4,8 @@ A narrow mode, such as a period's, fills too little of the prior for scattered p
 a line its neighbours are ripples, whose spacing shows how fine a grid has to be.
 """
 
+from collections.abc import Iterable
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +36,10 @@ _BULK = (0.16, 0.5, 0.84)  # the quantiles of a normal's mean and of one sd eith
 _BEYOND = 6.0  # sds by which a grid passes its ends, so that a mode at one shows as a peak
 _OUTWARDS = np.linspace(-8, 8, 13)  # whose sinh reaches 1,500 sds
 VALLEY = 3.0  # a depth in log density that chains seldom cross
+# Along an axis, for thirteen decades of a scale whose log it is, and then of its own value.
+_STRIDES = np.append(np.arange(30.0), np.exp(np.arange(4.0, 31)))
+_SHALLOW = 10.0  # below a point; a far peak may rise as much once the other coordinates follow
+_HELD = 2**22  # values of points at a time
 _ZOOMS = 3  # each six times as fine, so that the last is within a twentieth of the distance
 
 
@@ -166,6 +172,30 @@ def ascend(density: Density, through: np.ndarray, sds: np.ndarray) -> tuple[np.n
             points.append(line.points(line.places[[at]])[0])
             heights.append(line.heights[at])
     return np.array(points), np.array(heights)
+
+
+def far_peak(
+    density: Density, through: np.ndarray, seen: np.ndarray, axes: Iterable[int]
+) -> np.ndarray | None:
+    """The highest point beyond a valley on long lines through a point, if it may have mass.
+
+    Args:
+        seen: points that outline a known mode. Places within their range do not count.
+    """
+    best, rise, middle = None, -_SHALLOW, len(_STRIDES) - 1
+    steps, units = np.append(-_STRIDES[:0:-1], _STRIDES), np.minimum(bulk(seen)[1], 1)
+    groups = batched(axes, max(_HELD // (len(steps) * len(through)), 1), strict=False)
+    grids = ({j: through[j] + units[j] * steps for j in group} for group in groups)
+    for line in (line for group in grids for line in sweep(density, through, group)):
+        known = seen[:, line.axis]
+        for side in slice(middle, None), slice(middle, None, -1):
+            places, heights = line.places[side], line.heights[side]
+            lowest = np.minimum.accumulate(np.where(np.isfinite(heights), heights, np.inf))
+            beyond = (heights > lowest + VALLEY) & ((places < known.min()) | (places > known.max()))
+            rises = np.where(beyond, heights - heights[0], -np.inf)
+            if rise < rises.max() < np.inf:
+                best, rise = line.points(places[[rises.argmax()]])[0], rises.max()
+    return best
 
 
 def resolve(

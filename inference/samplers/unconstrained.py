@@ -8,7 +8,7 @@ import numpy as np
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_uniform
-from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+from numpyro.infer.util import compute_log_probs, constrain_fn, potential_energy, unconstrain_fn
 
 from ..model.replay import Draws
 from ..tracing.program import evaluate
@@ -41,6 +41,11 @@ class Unconstrained:
     def log_density(self, point: jax.Array) -> jax.Array:
         """Of the model at a point, for JAX to trace."""
         return -potential_energy(self._model, (), {}, as_sites(point, self.shapes))
+
+    def log_likelihood(self, point: jax.Array) -> Any:
+        """The part of it that the observations and factors give."""
+        logs, sites = compute_log_probs(self._model, (), {}, self.constrain(point))
+        return sum((x for name, x in logs.items() if sites[name]["is_observed"]), 0.0)
 
 
 def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], int]:

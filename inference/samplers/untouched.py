@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import warn
 from ..model.call import Call
 from .chains import Chains, Run
-from .far_peaks import FarScales
+from .far_peaks import FarPeaks
 from .modes import DOMINANT
 from .nuts import MAX_DENSE, Frame, Sampler, run_untouched
 from .scouts import Missed, missed_mode
@@ -23,9 +23,9 @@ def sample_untouched(call: Call, seed: int, draws: int, chains: int, progress: b
     if draws < _FEWEST_DRAWS:
         return Run(found, "nuts")
     run: dict[str, Any] = {"seed": seed, "draws": draws, "chains": chains, "progress": progress}
-    scales, first = FarScales(call), found
-    found, rivalled = scales.reached_from(first, **run)
-    sampler = sampler if found is first else scales.sampler
+    far, first = FarPeaks(call), found
+    found, rivalled = far.reached_from(first, **run)
+    sampler = sampler if found is first else far.sampler
     missed = _missed(sampler, call, found, seed) if sampler.size <= MAX_DENSE else None
     for _ in range(_RESTARTS):
         if missed is None or missed.log_ratio < DOMINANT:

@@ -26,14 +26,15 @@ def nudging(nudge: Callable[[Any], Any]) -> Apply:
 
 
 def trusted(
-    logs: np.ndarray, points: np.ndarray, again: Callable[[Apply], np.ndarray]
+    logs: np.ndarray, points: np.ndarray | None, again: Callable[[Apply], np.ndarray]
 ) -> np.ndarray:
     """The log densities at some points, with −∞ at a far one whose value is rounding error.
 
     NumPyro's negative binomial of shape e⁴⁰ has probabilities over one. NUTS never walks so far,
     but a search or a wide proposal jumps there. `again` computes the densities with other steps.
+    Without `points`, all count as far.
     """
-    far = (np.abs(points) > FAR).any(1) & np.isfinite(logs)
+    far = np.isfinite(logs) & (points is None or (np.abs(points) > FAR).any(1))
     if not far.any():
         return logs
     rng = np.random.default_rng(0)

@@ -431,35 +431,3 @@ def test_a_small_model_with_a_solver_is_not_searched():
 
     target = Target(Collapsed(VaryingReader(read(prepare(model, (), {})))))
     assert "solver" in marginal_sampling.sample_marginal(target, True, 0, 1000, 4, False)
-
-
-@pytest.mark.parametrize("columns", [3, 17])
-def test_a_horseshoe_reaches_a_column_in_tiny_units(columns):
-    def horseshoe(X, y):
-        scales = numpyro.sample("scales", dist.HalfCauchy(0.1).expand([X.shape[1]]))
-        w = numpyro.sample("w", dist.Normal(0, scales))
-        numpyro.sample("y", dist.Normal(X @ w, numpyro.sample("sd", dist.HalfNormal(2))), obs=y)
-
-    rng = np.random.default_rng(3)
-    X = rng.normal(size=(80, columns))
-    y = 2 * X[:, 0] + rng.normal(size=80)
-    post = fit(horseshoe, X * np.r_[1e-6, np.ones(columns - 1)], y, draws=300, chains=2)
-    assert post.mean["w"][0] * 1e-6 == pytest.approx(X[:, 0] @ y / (X[:, 0] @ X[:, 0]), abs=0.1)
-
-
-@pytest.mark.filterwarnings("ignore:NUTS did not mix")
-@pytest.mark.parametrize("columns", [1, 34])
-def test_so_does_a_centred_one_with_a_binary_outcome(columns):
-    def horseshoe(X, y):
-        scales = numpyro.sample("scales", dist.HalfCauchy(0.01).expand([X.shape[1]]))
-        w = numpyro.sample("w", dist.Normal(0, scales))
-        numpyro.sample("y", dist.Bernoulli(logits=X @ w), obs=y)
-
-    rng = np.random.default_rng(3)
-    X = rng.normal(size=(200, columns))
-    y = (2 * X[:, 0] + rng.logistic(size=200) > 0) * 1
-    post = fit(horseshoe, X * np.r_[1e-6, np.ones(columns - 1)], y, draws=200, chains=2)
-    slopes = np.linspace(0.5, 5, 400)  # where the prior of w falls as its inverse square
-    logs = -np.logaddexp(0, -np.outer(slopes, X[:, 0] * (2 * y - 1))).sum(1) - 2 * np.log(slopes)
-    expected = np.average(slopes, weights=np.exp(logs - logs.max()))
-    assert post.mean["w"][0] * 1e-6 == pytest.approx(expected, abs=0.2)

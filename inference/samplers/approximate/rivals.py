@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from ..coverage import passes_a_peak
-from ..far_peaks import far_peak
 from ..modes import Mode, distances
 from ..search import Effort, search
 from ..sweeps import VALLEY
@@ -45,7 +44,7 @@ def require_one_mode_of_sites(
         several = not complete or len(modes) != 1 or distances(mode.point[None], modes) > _SAME + k
     else:
         cloud = mode.point + 2 * rng.standard_normal((_CLOUD, k)) @ mode.root.T
-        several = far_peak(marginal, mode.point) is not None or passes_a_peak(
+        several = passes_a_peak(
             marginal, prior.far, np.vstack([cloud, mode.point])[None], effort, rng
         )
     if several:

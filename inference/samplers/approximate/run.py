@@ -5,9 +5,11 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from ...model.structure import Analysis
 from ...rows.joint import Joint
 from .. import importance
 from ..chains import Chains, Run
+from ..far_peaks import FarPeaks
 from ..progress import progress_bar
 from ..psis import MAX_K, pareto_k
 from .density import JointDensity, Setting, Unsuited
@@ -54,16 +56,24 @@ def sample_approximately(
         raise Unsuited("few of the parameters enter linearly")
     with np.errstate(all="ignore"), progress_bar(desc="fit", progress=progress) as bar:
         proposer, pilot = _piloted(_first_proposer(density, small, rng), rng, bar.update)
-        if found := _independently(proposer, pilot, chains, draws, rng, bar.update):
-            return found, proposer.approximation
-        if small:
-            raise Unsuited("a Gaussian approximation was too rough")
-        density.likelihood.expect(_GRADIENTS * chains * draws, slopes=True)
-        population = Population(proposer, rng, bar.update)
-        trace = _end_to_end(population.sample(chains * draws), chains * draws)
-        values = _sites(joint, *trace, chains)
-    method = "Hamiltonian chains in the coordinates of a Gaussian approximation"
-    return Run(Chains(values), method), population.proposer.approximation
+        found = _independently(proposer, pilot, chains, draws, rng, bar.update)
+        if found is None:
+            if small:
+                raise Unsuited("a Gaussian approximation was too rough")
+            density.likelihood.expect(_GRADIENTS * chains * draws, slopes=True)
+            population = Population(proposer, rng, bar.update)
+            trace = _end_to_end(population.sample(chains * draws), chains * draws)
+            method = "Hamiltonian chains in the coordinates of a Gaussian approximation"
+            found = Run(Chains(_sites(joint, *trace, chains)), method)
+            proposer = population.proposer
+    _require_no_far_peak(joint.analysis, found.chains)
+    return found, proposer.approximation
+
+
+def _require_no_far_peak(analysis: Analysis, found: Chains) -> None:
+    linear = set(analysis.block) - set(analysis.likelihood.sites)
+    if linear != set(analysis.shapes) and FarPeaks(analysis.call, linear).are_missed_by(found):
+        raise Unsuited("a Gaussian approximation missed a far peak")
 
 
 def _independently(
