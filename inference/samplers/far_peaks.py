@@ -15,7 +15,7 @@ import numpy as np
 from ..model.call import Call, float64
 from ..tracing.batching import Batched
 from ..tracing.primitives import loops_until_done
-from ..tracing.program import Apply
+from ..tracing.program import Apply, Program, trace
 from ..tracing.rounding import trusted
 from .chains import Chains
 from .funnels import non_centred
@@ -81,9 +81,10 @@ class FarPeaks:
             return Batched(self._space.log_density, np.zeros(self._space.size))
 
     @cached_property
-    def _pulls(self) -> Batched:
+    def _pulls(self) -> Program:
         with float64(self._call):
-            return Batched(jax.grad(self._space.log_likelihood), np.zeros(self._space.size))
+            logs, _ = trace(self._space.log_likelihood, origin := np.zeros(self._space.size))
+        return trace(jax.grad(lambda point: logs.traced(point)[0]), origin)[0]
 
     def _points(self, found: Chains) -> np.ndarray:
         """Some of the draws, without those on the edge of their support."""
@@ -108,13 +109,12 @@ class FarPeaks:
 
     def _look(self, points: np.ndarray) -> np.ndarray | None:
         """A start in a far mode, if the points seem to lack one."""
-        program = self._pulls.single
         # Extreme values can make a solver in the model crawl.
-        if not len(points) or any(loops_until_done(op.eqn) for op in program.ops):
+        if not len(points) or any(loops_until_done(op.eqn) for op in self._pulls.ops):
             return None
         (centre, sd), draws = bulk(points), points[:: -(-len(points) // _FELT)]
         with np.errstate(all="ignore"):
-            pulls = np.array([program(draw)[0] for draw in draws]) * sd
+            pulls = np.array([self._pulls(draw)[0] for draw in draws]) * sd
         felt = np.median(np.abs(pulls), 0)
         faint = (felt > 0) & (felt < _FAINT)
         axes = self._axes[faint[self._axes]][:_MOST_AXES]

@@ -77,10 +77,10 @@ class _Following(Messenger):
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] == "sample" and msg["name"] in self.powers:
             mean, sd = _moments(msg)
+            fn = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
+            msg["kwargs"] = {**msg["kwargs"], "sample_shape": ()}
             affine = transforms.AffineTransform(mean, sd ** self.powers[msg["name"]])
-            msg["fn"] = _Mapped(
-                msg["fn"], transforms.IndependentTransform(affine, msg["fn"].event_dim)
-            )
+            msg["fn"] = _Mapped(fn, transforms.IndependentTransform(affine, fn.event_dim))
 
 
 class _Image(constraints.Constraint):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
@@ -45,7 +46,7 @@ class Unconstrained:
     def log_likelihood(self, point: jax.Array) -> Any:
         """The part of it that the observations and factors give."""
         logs, sites = compute_log_probs(self._model, (), {}, self.constrain(point))
-        return sum((x for name, x in logs.items() if sites[name]["is_observed"]), 0.0)
+        return sum((x for name, x in logs.items() if sites[name]["is_observed"]), jnp.zeros(()))
 
 
 def _free_shapes(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], int]:

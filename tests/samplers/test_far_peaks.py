@@ -13,7 +13,7 @@ from ppl_inference import fit
 pytestmark = pytest.mark.filterwarnings("ignore:NUTS did not mix")
 
 
-@pytest.mark.parametrize("columns", [3, 17])
+@pytest.mark.parametrize("columns", [3, pytest.param(17, marks=pytest.mark.slow)])
 def test_a_horseshoe_reaches_a_column_in_tiny_units(columns):
     def horseshoe(X, y):
         scales = numpyro.sample("scales", dist.HalfCauchy(0.1).expand([X.shape[1]]))

@@ -9,7 +9,8 @@ from numpyro import handlers
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
 from ppl_inference.model.prepare import prepare
-from ppl_inference.samplers.funnels import without_funnels
+from ppl_inference.samplers.funnels import non_centred, without_funnels
+from ppl_inference.samplers.unconstrained import Unconstrained
 from ppl_inference.tracing.program import evaluate
 
 
@@ -42,3 +43,14 @@ def test_the_density_changes_by_the_jacobian_alone():
     change, jacobian = evaluate(both, rng.normal(size=10) + 1)
     np.testing.assert_allclose(change, np.linalg.slogdet(jacobian)[1], rtol=1e-10)
     assert np.abs(jacobian[1:7, 0]).min() > 0  # u does follow tau
+
+
+def test_a_sample_shape_counts_once():
+    def shaped():
+        tau = numpyro.sample("tau", dist.LogNormal())
+        numpyro.sample("u", dist.StudentT(4, 1, tau), sample_shape=(3,))
+
+    space = Unconstrained(non_centred(prepare(shaped, (), {})))
+    assert space.shapes == {"tau": (), "u": (3,)}
+    values = evaluate(space.constrain, np.array([np.log(2), -1, 0, 1]))
+    np.testing.assert_allclose(values["u"], [-1, 1, 3])
