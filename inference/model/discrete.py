@@ -8,9 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro
+from jax.tree import leaves
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from ..tracing.affinity import dependence
 from ..tracing.compiled import compile_with_data
 from ..tracing.program import evaluate, trace
 from .call import Call, float64, messages
@@ -27,7 +29,7 @@ def summed_out(call: Call) -> Call:
     if not (names := discrete_sites(call)):
         return call
     _require_listed(call, names)
-    _require_fixed_supports(call, names)
+    _require_separable(call, names)
     if len(names) == len(call.named("latent")):
         raise ValueError(
             f"every latent site is discrete, as {names[0]!r} is, so there is nothing for a sampler "
@@ -94,22 +96,37 @@ def _require_listed(call: Call, names: list[str]) -> None:
         )
 
 
-def _require_fixed_supports(call: Call, names: list[str]) -> None:
-    """A continuous site has one value for all values of the discrete ones."""
+def _require_separable(call: Call, names: list[str]) -> None:
+    """funsor sums each entry of a plate by itself, at one value of each continuous site."""
+    plates: dict[str, set[str]] = {}
 
-    def bounds(*values: Any) -> dict[str, Any]:
+    def parts(*values: Any) -> dict[str, Any]:
         sites = call.trace(dict(zip(names, values, strict=True)))
-        continuous = (name for name in call.named("latent") if name not in names)
-        return {name: jax.tree.leaves(sites[name]["fn"].support) for name in continuous}
+        sites = {name: site for name, site in sites.items() if site["type"] == "sample"}
+        for name, site in sites.items():
+            plates[name] = {frame.name for frame in site["cond_indep_stack"] if frame.size > 1}
+        moved = set(call.named("latent")) - set(names)
+        return {
+            name: (leaves(site["fn"]), leaves(site["fn"].support) if name in moved else [])
+            for name, site in sites.items()
+        }
 
     with float64(call):
-        program, supports = trace(bounds, *(np.zeros(call.sites[n].shape, int) for n in names))
-    for name, variables in supports.items():
-        if not program.only(variables).variables.isdisjoint(program.inputs):
+        program, found = trace(parts, *(np.zeros(call.sites[n].shape, int) for n in names))
+    depends = dependence(program, names)
+    for name, (parameters, bounds) in found.items():
+        if any(depends[v].reads for v in bounds):
             raise ValueError(
                 f"the support of {name!r} depends on a discrete latent site, so that site cannot "
                 "be summed out. Sample a value on a fixed support, and scale it in the model."
             )
+        for read in sorted({read for v in parameters for read in depends[v].reads}):
+            if outside := plates[read] - plates[name]:
+                raise ValueError(
+                    f"site {name!r} reads the discrete site {read!r} from outside its plate "
+                    f"{min(outside)!r}, and NumPyro would sum over it wrongly. Put {name!r} in "
+                    "that plate, with an inner plate for each entry's rows and NaN to fill them up."
+                )
 
 
 def summed_density(call: Call, values: Mapping[str, Any], change: Messenger | None = None) -> Any:

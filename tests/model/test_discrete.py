@@ -112,6 +112,15 @@ def test_what_cannot_be_summed_out_is_refused(monkeypatch):
     def moving_support():
         numpyro.sample("x", dist.Pareto(2.0 - numpyro.sample("z", dist.Bernoulli(0.5)), 3))
 
+    def looked_up(y):
+        mean = numpyro.sample("mean", dist.Normal(2, 1))
+        with numpyro.plate("groups", 3):
+            z = numpyro.sample("z", dist.Bernoulli(0.4))
+        with numpyro.plate("rows", 6):
+            numpyro.sample("y", dist.Normal(mean * z[..., np.arange(6) // 2]), obs=y)
+
+    with pytest.raises(ValueError, match="'z' from outside its plate 'groups'"):
+        fit(looked_up, Y)
     with pytest.raises(ValueError, match="'k' do not start at 0"):
         fit(shifted)
     with pytest.raises(ValueError, match="the support of 'x' depends on a discrete"):
