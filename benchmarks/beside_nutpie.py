@@ -23,7 +23,7 @@ def by_nutpie(family, X, groups, *data):
     with pm.Model() as model:
         total = X @ pm.Normal("w", 0, 2.5, shape=X.shape[1])
         for name, index in groups.items():
-            effects = pm.Normal(name, shape=index.max() + 1)
+            effects = pm.Normal(name, shape=int(index.max()) + 1)
             total += pm.HalfNormal(f"{name}_sd", 1.25) * effects[index]
         if family == "poisson":
             pm.Poisson("y", pm.math.exp(total), observed=data[0])
